@@ -1,0 +1,41 @@
+"""Errors and warnings that are addressed to the user."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in the input. The command prints the message alone and exits with status 2."""
+
+
+class FormulaError(UserError):
+    """A formula that cannot be read, is past a limit, or names an unknown atom."""
+
+
+class ObjectiveWarning(UserWarning):
+    """An objective whose verdict cannot depend on what the agents do."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str | None:
+    """The valid name most like `name`, or None if there are none."""
+    by_lower = {candidate.lower(): candidate for candidate in valid}
+    matches = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0)
+    return by_lower[matches[0]] if matches else None
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, and all of them when they are few."""
+    names = list(valid)
+    if not names:
+        return "There are none to choose from."
+    choices = f" Choose from: {', '.join(names)}." if 1 < len(names) <= 8 else ""
+    return f"Did you mean '{nearest(name, names)}'?{choices}"
+
+
+def resolve_name(kind: str, name: str, valid: Iterable[str]) -> str:
+    """The valid name that `name` spells, in any letter case."""
+    names = list(valid)
+    for candidate in names:
+        if candidate.lower() == str(name).lower():
+            return candidate
+    raise UserError(f"Unknown {kind} '{name}'. {suggest(str(name), names)}")
