@@ -1,0 +1,15 @@
+"""What one formula may cost. Past any of these it is refused."""
+
+MAX_TEXT_BYTES = 100_000
+MAX_NESTING = 200
+MAX_ATOMS = 64
+MAX_STATES = 10_000
+
+# A compiler learns the minimal size only at the end, so its work needs bounds of its own.
+MAX_UNMINIMISED_STATES = 2 * MAX_STATES
+MAX_DIAGRAM_OPERATIONS = 1_500_000
+MAX_SPOT_CPU_SECONDS = 3
+
+
+class TooLargeError(Exception):
+    """A compiler gave up. The message says which bound it met."""

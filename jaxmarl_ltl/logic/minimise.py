@@ -1,0 +1,64 @@
+"""The step that both compilers end in: one minimal automaton, numbered one way."""
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from jaxmarl_ltl.logic.automaton import Automaton, Node
+
+
+def minimise(automaton: Automaton) -> Automaton:
+    """Merge equivalent states by Moore's refinement, then number the result canonically."""
+    classes = _number(automaton.accepting)
+    while True:
+        roots, nodes = _relabel(automaton, classes)
+        refined = _number(zip(classes, roots, strict=True))
+        if refined == classes:
+            break
+        classes = refined
+    member = {group: state for state, group in enumerate(classes)}.values()
+    return _renumber(
+        Automaton(
+            automaton.atoms,
+            accepting=tuple(automaton.accepting[state] for state in member),
+            roots=tuple(roots[state] for state in member),
+            nodes=nodes,
+        )
+    )
+
+
+def _number(signatures: Iterable[Hashable]) -> list[int]:
+    """Equal signatures get equal numbers, in order of first appearance."""
+    numbers: dict[Hashable, int] = {}
+    return [numbers.setdefault(signature, len(numbers)) for signature in signatures]
+
+
+def _relabel(automaton: Automaton, classes: Sequence[int]) -> tuple[list[int], tuple[Node, ...]]:
+    """The reduced diagram that leads to classes of states, with its root for each state."""
+    nodes: dict[Node, int] = {}
+    # States go last, in reverse, so that a negative reference indexes them directly.
+    renamed = [0] * len(automaton.nodes) + [~group for group in reversed(classes)]
+    for index, (atom, old_low, old_high) in enumerate(automaton.nodes):
+        low, high = renamed[old_low], renamed[old_high]
+        renamed[index] = low if low == high else nodes.setdefault((atom, low, high), len(nodes))
+    return [renamed[root] for root in automaton.roots], tuple(nodes)
+
+
+def _renumber(automaton: Automaton) -> Automaton:
+    """Number states breadth-first from the start, taking false branches before true ones."""
+    order = [0]
+    renamed = {~0: ~0}
+    nodes: list[Node] = []
+
+    def visit(reference: int) -> int:
+        if reference not in renamed:
+            if reference < 0:
+                renamed[reference] = ~len(order)
+                order.append(~reference)
+            else:
+                atom, low, high = automaton.nodes[reference]
+                nodes.append((atom, visit(low), visit(high)))
+                renamed[reference] = len(nodes) - 1
+        return renamed[reference]
+
+    roots = tuple(visit(automaton.roots[state]) for state in order)  # `order` grows meanwhile
+    accepting = tuple(automaton.accepting[state] for state in order)
+    return Automaton(automaton.atoms, accepting, roots, tuple(nodes))

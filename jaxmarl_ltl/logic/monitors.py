@@ -1,0 +1,82 @@
+"""Automata as arrays: several monitors that read one environment's labels on the device."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxmarl_ltl.errors import FormulaError, suggest
+from jaxmarl_ltl.logic.automaton import Automaton
+
+MonitorState = Int[Array, "monitors"]
+
+
+class Monitors:
+    """Automata bound to a label vector. The methods are pure and handle one episode.
+
+    All decision diagrams share one table. A state has a row there too, whose branches lead back
+    to itself, so every monitor can take the same number of decisions.
+    """
+
+    def __init__(self, automata: Sequence[Automaton], atoms: Sequence[str]) -> None:
+        self.automata = tuple(automata)
+        self.max_states = max(automaton.num_states for automaton in automata)
+        self._depth = max(automaton.depth for automaton in automata)
+
+        shape = (len(automata), self.max_states)
+        self._roots = np.zeros(shape, np.int32)
+        self._accepting = np.zeros(shape, bool)
+        self._settled = np.zeros(shape, bool)
+        rows = [(0, state, state) for state in range(self.max_states)]
+        for i, automaton in enumerate(automata):
+            columns = [_column(atom, atoms) for atom in automaton.atoms]
+            offset, states = len(rows), slice(automaton.num_states)
+            self._roots[i, states] = [_row(root, offset) for root in automaton.roots]
+            self._accepting[i, states] = automaton.accepting
+            self._settled[i, states] = automaton.sinks
+            rows += [
+                (columns[atom], _row(low, offset), _row(high, offset))
+                for atom, low, high in automaton.nodes
+            ]
+        table = np.array(rows, np.int32)
+        self._columns, self._branches = table[:, 0], table[:, 1:].ravel()
+
+    def reset(self) -> MonitorState:
+        return jnp.zeros(len(self.automata), jnp.int32)
+
+    def step(self, state: MonitorState, labels: Bool[Array, "atoms"]) -> MonitorState:
+        """Read one letter."""
+
+        def decide(_: int, row: Array) -> Array:
+            value = _take(labels, _take(self._columns, row))
+            return _take(self._branches, 2 * row + value)
+
+        start = self._of_state(self._roots, state)
+        return jax.lax.fori_loop(0, self._depth, decide, start, unroll=self._depth <= 8)
+
+    def accepting(self, state: MonitorState) -> Bool[Array, "monitors"]:
+        """The verdicts if the trace ended now."""
+        return self._of_state(self._accepting, state)
+
+    def settled(self, state: MonitorState) -> Bool[Array, "monitors"]:
+        """Which verdicts no further letter can change."""
+        return self._of_state(self._settled, state)
+
+    def _of_state(self, table: np.ndarray, state: MonitorState) -> Array:
+        return _take(table.ravel(), self.max_states * np.arange(len(table)) + state)
+
+
+def _take(table: Array | np.ndarray, index: Array) -> Array:
+    return jnp.take(table, index, mode="clip")
+
+
+def _row(reference: int, offset: int) -> int:
+    return ~reference if reference < 0 else offset + reference
+
+
+def _column(atom: str, atoms: Sequence[str]) -> int:
+    if atom not in atoms:
+        raise FormulaError(f"Unknown atom '{atom}'. {suggest(atom, atoms)}")
+    return list(atoms).index(atom)

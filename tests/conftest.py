@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from jaxmarl_ltl.logic import spot_backend
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "spot: needs Spot")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("spot") and not spot_backend.available():
+        pytest.skip("needs Spot 2.14 or later, which comes from conda-forge only")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With NO_SKIPS=1 a skip is a failure, so that CI cannot pass by leaving tests out."""
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS") == "1":
+        report.outcome, report.longrepr = "failed", f"skipped under NO_SKIPS=1: {report.longrepr}"
+    return report
