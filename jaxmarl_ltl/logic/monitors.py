@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from jaxmarl_ltl._batching import lookup
 from jaxmarl_ltl.errors import FormulaError, suggest
 from jaxmarl_ltl.logic.automaton import Automaton
 
@@ -50,8 +51,8 @@ class Monitors:
         """Read one letter."""
 
         def decide(_: int, row: Array) -> Array:
-            value = _take(labels, _take(self._columns, row))
-            return _take(self._branches, 2 * row + value)
+            value = lookup(labels, lookup(self._columns, row))
+            return lookup(self._branches, 2 * row + value)
 
         start = self._of_state(self._roots, state)
         return jax.lax.fori_loop(0, self._depth, decide, start, unroll=self._depth <= 8)
@@ -65,11 +66,7 @@ class Monitors:
         return self._of_state(self._settled, state)
 
     def _of_state(self, table: np.ndarray, state: MonitorState) -> Array:
-        return _take(table.ravel(), self.max_states * np.arange(len(table)) + state)
-
-
-def _take(table: Array | np.ndarray, index: Array) -> Array:
-    return jnp.take(table, index, mode="clip")
+        return lookup(table.ravel(), state + self.max_states * np.arange(len(table)))
 
 
 def _row(reference: int, offset: int) -> int:

@@ -44,5 +44,5 @@ def test_a_monitor_that_reads_64_atoms_a_step():
 
 
 def test_binding_to_labels_that_lack_an_atom_fails():
-    with pytest.raises(FormulaError, match="Unknown atom 'gaol'. Did you mean 'goal'"):
+    with pytest.raises(FormulaError, match=r"Unknown atom 'gaol'\. Did you mean 'goal'"):
         Monitors([compile_formula("F gaol")], ["key", "goal"])

@@ -1,0 +1,53 @@
+"""Helpers for stacked arrays and for code that runs under `vmap`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+T = TypeVar("T")
+
+
+def take(tree: Any, index: int) -> Any:
+    """One member of a pytree of stacked arrays."""
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def lookup(table: Array | np.ndarray, index: Array) -> Array:
+    """`table[index]`, with indices clamped instead of wrapped and masked."""
+    return jnp.asarray(table).at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def replace_if(flag: Bool[Array, ""], usual: T, compute: Callable[..., T], *arguments: Any) -> T:
+    """`compute(*arguments) if flag else usual`, for a flag that is seldom set.
+
+    Under `vmap` a plain `cond` always runs both branches. Here `compute` runs only if the flag
+    is set somewhere in the batch. It must get every traced value as an argument.
+    """
+
+    def select(flag: Array, usual: T, arguments: tuple[Any, ...]) -> T:
+        return jax.tree.map(lambda new, old: jnp.where(flag, new, old), compute(*arguments), usual)
+
+    return _only_if_any(select)(flag, usual, arguments)
+
+
+def _only_if_any(select: Callable[..., T]) -> Callable[..., T]:
+    @jax.custom_batching.custom_vmap
+    def guarded(flag: Array, usual: T, arguments: tuple[Any, ...]) -> T:
+        return jax.lax.cond(flag.any(), select, lambda _, usual, __: usual, flag, usual, arguments)
+
+    @guarded.def_vmap
+    def _(size: int, batched: list[Any], flag: Array, usual: T, arguments: Any) -> tuple[T, Any]:
+        usual = jax.tree.map(
+            lambda x, has_axis: x if has_axis else jnp.broadcast_to(x, (size, *jnp.shape(x))),
+            usual,
+            batched[1],
+        )
+        flag_axis, _, argument_axes = jax.tree.map(lambda b: 0 if b else None, list(batched))
+        over_batch = jax.vmap(select, in_axes=(flag_axis, 0, argument_axes))
+        return _only_if_any(over_batch)(flag, usual, arguments), jax.tree.map(lambda _: True, usual)
+
+    return guarded

@@ -1,0 +1,5 @@
+"""Coins."""
+
+from jaxmarl_ltl.envs.coins.env import Coins
+
+__all__ = ["Coins"]

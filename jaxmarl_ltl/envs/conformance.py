@@ -1,0 +1,184 @@
+"""One test of the environment protocol, for every environment."""
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxmarl_ltl._batching import take
+from jaxmarl_ltl.envs.protocol import Environment, Outcome
+from jaxmarl_ltl.errors import UserError
+
+_SUPPORT_SAMPLES = 2000
+
+
+class ConformanceError(UserError):
+    """An environment breaks the protocol."""
+
+
+class _Step(NamedTuple):
+    state: Any
+    outcome: Outcome
+    observation: Any
+    mask: Array
+    global_state: Array
+
+
+def check_env(env: Environment, *, episodes: int = 4, steps: int = 32, seed: int = 0) -> None:
+    """Play random legal actions and raise `ConformanceError` at the first broken rule.
+
+    It checks spaces, dtypes, that jit traces a step once, that vmap equals a loop, that no key
+    is used twice, and whichever optional methods the environment provides.
+    """
+    _check_description(env)
+    keys = jax.random.split(jax.random.key(seed), (steps + 1, episodes))
+    _check_types(env, keys[0, 0])
+    _check_key_use(env)
+
+    batched, looped = _play(env, keys, batch=True), _play(env, keys, batch=False)
+    _require(_alike(batched, looped), "vmap and a loop over episodes give different results")
+    for t, (_, outcome, observation, mask, global_state) in enumerate(looped, start=1):
+        _check_observations(env, observation)
+        _require(mask.any(axis=-1).all(), "an agent has no legal action")
+        _require(np.isfinite(global_state).all(), "the global state is not finite")
+        _require(np.isfinite(outcome.rewards).all(), "a reward is not finite")
+        ended = outcome.terminated | outcome.truncated
+        _require(t != env.horizon or ended.all(), "an episode outlasts the horizon")
+    _check_observations(env, jax.jit(jax.vmap(lambda key: env.observe(env.reset(key))))(keys[0]))
+
+    if any(map(env.provides, ["state_key", "reset_support", "noise_support"])):
+        _check_supports(env, jax.device_put(take(looped[len(looped) // 2].state, 0)), seed)
+
+
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ConformanceError(f"The environment breaks the protocol: {problem}.")
+
+
+def _check_description(env: Environment) -> None:
+    try:
+        hash(env)
+    except TypeError:
+        _require(False, "its parameters are not hashable")
+    _require(isinstance(getattr(env, "version", None), int), "it has no integer version")
+    _require(len(set(env.agents)) == env.num_agents, "agent names repeat or miss `num_agents`")
+    _require(len(set(env.atoms)) == len(env.atoms), "atom names repeat")
+    if (alphabets := env.local_alphabets) is not None:
+        _require(len(alphabets) == env.num_agents, "there is not one local alphabet per agent")
+        _require(set().union(*alphabets) <= set(env.atoms), "a local alphabet has unknown atoms")
+
+
+def _check_types(env: Environment, key: PRNGKeyArray) -> None:
+    def types(tree: Any) -> Any:
+        return jax.tree.map(lambda x: (x.shape, x.dtype.name), tree)
+
+    agents, labels = env.num_agents, ((len(env.atoms),), "bool")
+    start = jax.eval_shape(env.reset, key)
+    state, outcome = jax.eval_shape(env.step, key, start, jnp.zeros(agents, jnp.int32))
+    _require(types(state) == types(start), "reset and step give states of different types")
+    expected = {"rewards": ((agents,), "float32"), "labels": labels}
+    for name, kind in (expected | dict.fromkeys(["terminated", "truncated"], ((), "bool"))).items():
+        _require(types(getattr(outcome, name)) == kind, f"Outcome.{name} is not {kind}")
+    mask = types(jax.eval_shape(env.action_mask, start))
+    _require(mask == ((agents, env.num_actions), "bool"), "the mask is not bool[agents, actions]")
+    if env.provides("initial_labels"):
+        initial = types(jax.eval_shape(env.initial_labels, start))
+        _require(initial == labels, f"the initial labels are not {labels}")
+    if env.provides("exploring_reset"):
+        exploring = types(jax.eval_shape(env.exploring_reset, key))
+        _require(exploring == types(start), "the two resets give states of different types")
+
+
+def _check_key_use(env: Environment) -> None:
+    def start_and_step(key: PRNGKeyArray) -> Any:
+        reset_key, step_key = jax.random.split(key)
+        return env.step(step_key, env.reset(reset_key), jnp.zeros(env.num_agents, jnp.int32))
+
+    try:
+        with jax.debug_key_reuse(True):
+            jax.jit(start_and_step)(jax.random.key(0))
+    except jax.errors.KeyReuseError as error:
+        raise ConformanceError("The environment breaks the protocol: it reuses a key.") from error
+
+
+def _play(env: Environment, keys: PRNGKeyArray, *, batch: bool) -> list[_Step]:
+    """Each step of several episodes, stacked over episodes. Ended episodes restart."""
+    traces = 0
+
+    def advance(key: PRNGKeyArray, state: Any) -> tuple[Any, _Step]:
+        nonlocal traces
+        traces += 1
+        action_key, step_key, reset_key = jax.random.split(key, 3)
+        actions = jax.random.categorical(action_key, jnp.log(env.action_mask(state)))
+        state, outcome = env.step(step_key, state, actions)
+        seen = env.observe(state), env.action_mask(state), env.global_state(state)
+        ended = outcome.terminated | outcome.truncated
+        after = jax.lax.cond(ended, env.reset, lambda _: state, reset_key)
+        return after, _Step(state, outcome, *seen)
+
+    def episode(function: Any, state: Any, step_keys: PRNGKeyArray) -> list[_Step]:
+        history = []
+        for key in step_keys:
+            state, step = function(key, state)
+            history.append(jax.device_get(step))
+        return history
+
+    if batch:
+        return episode(jax.jit(jax.vmap(advance)), jax.jit(jax.vmap(env.reset))(keys[0]), keys[1:])
+    jitted, reset = jax.jit(advance), jax.jit(env.reset)
+    histories = [episode(jitted, reset(column[0]), column[1:]) for column in keys.T]
+    _require(traces == 1, "step is traced again on its own result; look for weakly typed values")
+    return jax.tree.map(lambda *episodes: np.stack(episodes), *histories)
+
+
+def _check_observations(env: Environment, observations: Any) -> None:
+    boxes = dict(jax.tree.leaves_with_path(env.observation_space))
+    batches = dict(jax.tree.leaves_with_path(observations))
+    _require(boxes.keys() == batches.keys(), "observation and space differ in fields")
+    for box, batch in zip(boxes.values(), batches.values(), strict=True):
+        for episode in np.asarray(batch):
+            _require(len(episode) == env.num_agents, "there is not one observation per agent")
+            _require(all(map(box.contains, episode)), f"an observation lies outside {box}")
+
+
+def _check_supports(env: Environment, state: Any, seed: int) -> None:
+    for method in ("state_key", "reset_support", "noise_support"):
+        _require(env.provides(method), f"it is enumerable but lacks `{method}`")
+    state_key = env.state_key(state)
+    _require(
+        state_key.ndim == 1 and state_key.dtype == jnp.uint32, "the state key is not uint32[n]"
+    )
+
+    reset_keys, noise_keys = jax.random.split(jax.random.key(seed), (2, _SUPPORT_SAMPLES))
+    _check_samples("reset", jax.vmap(env.reset)(reset_keys), *env.reset_support())
+    noise = jax.vmap(env.sample_noise, in_axes=(0, None))(noise_keys, state)
+    _check_samples("noise", noise, *env.noise_support(state))
+
+
+def _check_samples(name: str, samples: Any, support: Any, probabilities: Array) -> None:
+    def rows(tree: Any) -> np.ndarray:
+        return np.hstack([np.reshape(x, (len(x), -1)) for x in jax.tree.leaves(tree)])
+
+    weights = np.asarray(probabilities, float)
+    _require(
+        weights.min() >= 0 and np.isclose(weights.sum(), 1), f"{name} support is not normalised"
+    )
+    _, values = np.unique(np.vstack([rows(support), rows(samples)]), axis=0, return_inverse=True)
+    listed, drawn = np.split(values.ravel(), [len(weights)])
+    expected = np.bincount(listed, weights, minlength=values.max() + 1) * len(drawn)
+    counts = np.bincount(drawn, minlength=len(expected))
+    _require(not counts[expected == 0].any(), f"a sampled {name} is outside its support")
+    # Six standard deviations, and some slack for rare outcomes: chance alone never gets there.
+    plausible = np.abs(counts - expected) <= 6 * np.sqrt(expected) + 6
+    _require(plausible.all(), f"sampled {name} frequencies differ from the support's")
+
+
+def _alike(a: Any, b: Any) -> bool:
+    try:
+        chex.assert_trees_all_close(a, b, atol=1e-6)
+    except AssertionError:
+        return False
+    return True

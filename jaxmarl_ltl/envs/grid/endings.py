@@ -1,0 +1,34 @@
+"""How a gridworld episode ends, and the atoms that say so."""
+
+from dataclasses import dataclass
+
+from jaxtyping import Array, Bool, Float, Int
+
+LIFECYCLE_ATOMS = ("timeout", "terminal", "stochastic_termination")
+
+
+@dataclass(frozen=True)
+class Ending:
+    """From step `minimum`, every `interval` steps, a draw may terminate the episode.
+
+    Failing that, step `horizon` truncates it.
+    """
+
+    horizon: int
+    minimum: int
+    interval: int
+    probability: float
+
+    def flags(
+        self, step: Int[Array, ""], draw: Float[Array, ""]
+    ) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
+        """Whether the episode is terminated, and whether it is truncated."""
+        terminated = (
+            (step >= self.minimum) & (step % self.interval == 0) & (draw < self.probability)
+        )
+        return terminated, ~terminated & (step >= self.horizon)
+
+    def label(self, step: Int[Array, ""], terminated: Bool[Array, ""]) -> dict[str, Array]:
+        timeout = step >= self.horizon
+        values = (timeout, terminated | timeout, terminated & ~timeout)
+        return dict(zip(LIFECYCLE_ATOMS, values, strict=True))

@@ -1,0 +1,159 @@
+"""What every environment provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
+
+from jaxmarl_ltl._settings import Settings
+from jaxmarl_ltl.errors import UserError
+
+State = TypeVar("State")
+Noise = TypeVar("Noise")
+
+
+@struct.dataclass
+class Outcome:
+    """What one transition produced."""
+
+    rewards: Float[Array, "agents"]
+    labels: Bool[Array, "atoms"]  # in the order of `Environment.atoms`
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
+
+
+@dataclass(frozen=True)
+class Box:
+    """The arrays of one shape and dtype whose entries lie in [low, high]."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    low: float = 0
+    high: float = 1
+
+    def contains(self, value: ArrayLike) -> bool:
+        array = np.asarray(value)
+        fits = array.shape == self.shape and array.dtype == self.dtype
+        return fits and bool(np.all((self.low <= array) & (array <= self.high)))
+
+
+@dataclass(frozen=True)
+class Environment(Settings, ABC, Generic[State, Noise]):
+    """A frozen, hashable configuration with pure methods, written for one episode.
+
+    Chance is kept apart from the rules: `sample_noise` makes every draw of a step before the
+    actions are known, and `transition` is deterministic. Agents lie on the first array axis.
+    `check_env` tests a subclass against this contract.
+    """
+
+    version: ClassVar[int]
+    """Rises whenever behaviour changes. Every run stores it."""
+
+    @property
+    @abstractmethod
+    def agents(self) -> tuple[str, ...]:
+        """Agent names, in array order."""
+
+    @property
+    def num_agents(self) -> int:
+        return len(self.agents)
+
+    @property
+    @abstractmethod
+    def num_actions(self) -> int:
+        """Each agent chooses an integer below this."""
+
+    @property
+    @abstractmethod
+    def atoms(self) -> tuple[str, ...]:
+        """Label names, in array order."""
+
+    @property
+    @abstractmethod
+    def horizon(self) -> int:
+        """The step on which an episode ends at the latest."""
+
+    @property
+    @abstractmethod
+    def observation_space(self) -> Box | dict[str, Box]:
+        """What one agent observes."""
+
+    @abstractmethod
+    def reset(self, key: PRNGKeyArray) -> State:
+        """The start of an episode."""
+
+    @abstractmethod
+    def sample_noise(self, key: PRNGKeyArray, state: State) -> Noise:
+        """Every random draw of one step, as values that do not depend on the actions."""
+
+    @abstractmethod
+    def transition(
+        self, state: State, actions: Int[Array, "agents"], noise: Noise
+    ) -> tuple[State, Outcome]:
+        """The rules."""
+
+    def step(self, key: PRNGKeyArray, state: State, actions: ArrayLike) -> tuple[State, Outcome]:
+        """Draw the noise and apply the rules. Never resets."""
+        chosen = jnp.asarray(actions)
+        if chosen.shape != (self.num_agents,) or not jnp.issubdtype(chosen.dtype, jnp.integer):
+            raise UserError(
+                f"Actions must be {self.num_agents} integers, one per agent, not {chosen.dtype} "
+                f"of shape {chosen.shape}. To step many episodes, use jax.vmap."
+            )
+        return self.transition(state, chosen.astype(jnp.int32), self.sample_noise(key, state))
+
+    @abstractmethod
+    def observe(self, state: State) -> PyTree[Array]:
+        """A member of `observation_space` for each agent, stacked."""
+
+    def action_mask(self, state: State) -> Bool[Array, "agents actions"]:
+        """The legal actions."""
+        return jnp.ones((self.num_agents, self.num_actions), bool)
+
+    @abstractmethod
+    def global_state(self, state: State) -> Array:
+        """The whole situation, for a central critic."""
+
+    def pack_labels(self, values: Mapping[str, Array]) -> Bool[Array, "atoms"]:
+        """Put a labeller's named truth values into the order of `atoms`."""
+        return jnp.stack([values[atom] for atom in self.atoms])
+
+    # The rest is optional; `provides` tells which parts an environment has.
+
+    def provides(self, method: str) -> bool:
+        """Whether this environment implements one of the optional methods."""
+        return getattr(type(self), method) is not getattr(Environment, method)
+
+    @property
+    def local_alphabets(self) -> tuple[tuple[str, ...], ...] | None:
+        """The atoms that each agent's obligations may use."""
+        return None
+
+    def initial_labels(self, state: State) -> Bool[Array, "atoms"]:
+        """The labels of a reset state, which safety monitors read."""
+        raise NotImplementedError(f"{type(self).__name__} does not label its reset state.")
+
+    def exploring_reset(self, key: PRNGKeyArray) -> State:
+        """A start anywhere in the game, for training only."""
+        raise NotImplementedError(f"{type(self).__name__} has no exploring starts.")
+
+    def reset_support(self) -> tuple[State, Float[Array, "outcomes"]]:
+        """Every start, stacked, with its probability. Padding has probability 0."""
+        raise NotImplementedError(f"{type(self).__name__} is not enumerable.")
+
+    def noise_support(self, state: State) -> tuple[Noise, Float[Array, "outcomes"]]:
+        """Every noise value, stacked to a fixed length, with its probability."""
+        raise NotImplementedError(f"{type(self).__name__} is not enumerable.")
+
+    def state_key(self, state: State) -> UInt32[Array, "words"]:
+        """Equal exactly for states that differ in nothing but the clock."""
+        raise NotImplementedError(f"{type(self).__name__} is not enumerable.")
+
+
+def player_names(count: int) -> tuple[str, ...]:
+    return tuple(f"player_{i}" for i in range(count))

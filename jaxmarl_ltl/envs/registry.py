@@ -1,0 +1,15 @@
+"""Environments by name."""
+
+from typing import Any
+
+from jaxmarl_ltl.envs.coins import Coins
+from jaxmarl_ltl.envs.protocol import Environment
+from jaxmarl_ltl.envs.stag_hunt import StagHunt
+from jaxmarl_ltl.errors import resolve_name
+
+ENVIRONMENTS: dict[str, type[Environment]] = {"coins": Coins, "stag_hunt": StagHunt}
+
+
+def make_env(name: str, **parameters: Any) -> Environment:
+    """An environment alone, with no formulas attached."""
+    return ENVIRONMENTS[resolve_name("environment", name, ENVIRONMENTS)].from_mapping(parameters)

@@ -1,0 +1,116 @@
+"""The repeated Stag Hunt."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
+
+from jaxmarl_ltl._settings import Count
+from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names
+
+HARE, STAG = 0, 1
+_NOT_PLAYED = -1
+
+_NoNoise = UInt8[Array, ""]  # always 0: the game has no chance, but `vmap` needs an array
+
+
+@struct.dataclass
+class StagHuntState:
+    choices: Int[Array, "agents"]  # of the latest round
+    step: Int[Array, ""]
+
+
+def label(choices: Int[Array, "agents"]) -> dict[str, Bool[Array, ""]]:
+    """The atoms of the round just played."""
+    hare, stag = choices == HARE, choices == STAG
+    return {
+        "both_hare": hare.all(),
+        "both_stag": stag.all(),
+        "mirrored": choices[0] == choices[1],
+        "unmirrored": choices[0] != choices[1],
+        "player_0_hare": hare[0],
+        "player_0_stag": stag[0],
+        "player_1_hare": hare[1],
+        "player_1_stag": stag[1],
+    }
+
+
+@dataclass(frozen=True)
+class StagHunt(Environment[StagHuntState, _NoNoise]):
+    """Two players hunt a hare, which is safe, or a stag, which takes both.
+
+    Actions: 0 Hare, 1 Stag; anything else is Hare.
+    Observation: five bits about the latest round, the same for both: player 0 chose Hare, chose
+    Stag, player 1 chose Hare, chose Stag, and the choices differed. "structured" shapes them 1×1×5.
+    Ending: round `max_moves` truncates.
+    Atoms: `both_hare`, `both_stag`, `mirrored`, `unmirrored`, `player_i_hare`, `player_i_stag`.
+    """
+
+    version: ClassVar[int] = 1
+
+    num_agents: Literal[2] = 2
+    max_moves: Count = 20
+    stag_payoff: float = 4.0
+    hare_payoff: float = 3.0
+    stag_fail_payoff: float = 0.0
+    observation: Literal["flat", "structured"] = "flat"
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return player_names(2)
+
+    @property
+    def num_actions(self) -> int:
+        return 2
+
+    @property
+    def atoms(self) -> tuple[str, ...]:
+        own = (f"{agent}_{prey}" for agent in self.agents for prey in ("hare", "stag"))
+        return ("both_hare", "both_stag", "mirrored", "unmirrored", *own)
+
+    @property
+    def horizon(self) -> int:
+        return self.max_moves
+
+    @property
+    def observation_space(self) -> Box:
+        return Box((5,) if self.observation == "flat" else (1, 1, 5), jnp.uint8)
+
+    def reset(self, key: PRNGKeyArray) -> StagHuntState:
+        return StagHuntState(choices=jnp.full(2, _NOT_PLAYED, jnp.int32), step=jnp.int32(0))
+
+    def sample_noise(self, key: PRNGKeyArray, state: StagHuntState) -> _NoNoise:
+        return jnp.uint8(0)
+
+    def transition(
+        self, state: StagHuntState, actions: Int[Array, "agents"], noise: _NoNoise
+    ) -> tuple[StagHuntState, Outcome]:
+        hunts_stag = actions == STAG
+        state = StagHuntState(choices=hunts_stag.astype(jnp.int32), step=state.step + 1)
+        stag_reward = jnp.where(hunts_stag.all(), self.stag_payoff, self.stag_fail_payoff)
+        return state, Outcome(
+            rewards=jnp.where(hunts_stag, stag_reward, self.hare_payoff).astype(jnp.float32),
+            labels=self.pack_labels(label(state.choices)),
+            terminated=jnp.bool_(False),
+            truncated=state.step >= self.max_moves,
+        )
+
+    def observe(self, state: StagHuntState) -> UInt8[Array, "agents ..."]:
+        return jnp.broadcast_to(self.global_state(state), (2, *self.observation_space.shape))
+
+    def global_state(self, state: StagHuntState) -> UInt8[Array, "5"]:
+        first, second = state.choices
+        bits = [first == HARE, first == STAG, second == HARE, second == STAG, first != second]
+        return jnp.stack(bits).astype(jnp.uint8)
+
+    def reset_support(self) -> tuple[StagHuntState, Float[Array, "1"]]:
+        return jax.tree.map(lambda x: x[None], self.reset(jax.random.key(0))), jnp.ones(1)
+
+    def noise_support(self, state: StagHuntState) -> tuple[UInt8[Array, "1"], Float[Array, "1"]]:
+        return jnp.zeros(1, jnp.uint8), jnp.ones(1)
+
+    def state_key(self, state: StagHuntState) -> UInt32[Array, "2"]:
+        return (state.choices - _NOT_PLAYED).astype(jnp.uint32)

@@ -1,0 +1,60 @@
+"""The cheap generator, tested as a generator: within a key, and across keys that are alike."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from jaxmarl_ltl._random import Stream, indexed_keys, pick, stream_key, uniforms
+
+KEYS, CELLS = 8192, 289
+COUNT = jnp.arange(KEYS, dtype=jnp.uint32)
+FAMILIES = {
+    "split": lambda: jax.random.split(jax.random.key(0), KEYS),
+    "consecutive-seeds": lambda: jax.vmap(jax.random.key)(COUNT),
+    "consecutive-high-words": lambda: jnp.stack([COUNT, 0 * COUNT], axis=1),
+}
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def draws(request):
+    return np.asarray(jax.vmap(lambda key: uniforms(key, (CELLS,)))(FAMILIES[request.param]()))
+
+
+def test_draws_are_uniform(draws):
+    assert draws.min() >= 0
+    assert draws.max() < 1
+    assert stats.chisquare(np.bincount((draws.ravel() * 4096).astype(int))).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(("axis", "lag"), [(0, 1), (0, 2), (1, 1), (1, 17)])
+def test_neighbouring_draws_are_independent(draws, axis, lag):
+    bins = (draws * 32).astype(int)
+    pairs = 32 * bins + np.roll(bins, lag, axis)
+    assert stats.chisquare(np.bincount(pairs.ravel())).pvalue > 1e-4
+
+
+def test_rare_events_are_binomial_per_key_and_even_over_cells(draws):
+    events = draws < 0.005
+    counts = np.bincount(np.minimum(events.sum(axis=1), 6))
+    expected = np.append(stats.binom.pmf(range(6), CELLS, 0.005), stats.binom.sf(5, CELLS, 0.005))
+    assert stats.chisquare(counts, KEYS * expected).pvalue > 1e-4
+    assert stats.chisquare(events.sum(axis=0)).pvalue > 1e-4
+
+
+def test_the_largest_draw_still_picks_in_range():
+    assert all(pick(jnp.float32(1 - 2**-24), n) == n - 1 for n in range(1, 300))
+
+
+def test_legacy_and_typed_keys_draw_alike():
+    assert (uniforms(jax.random.PRNGKey(3), (9,)) == uniforms(jax.random.key(3), (9,))).all()
+
+
+def test_a_key_does_not_depend_on_how_many_there_are():
+    assert (indexed_keys(jax.random.key(0), 3) == indexed_keys(jax.random.key(0), 64)[:3]).all()
+
+
+def test_streams_of_different_seeds_and_uses_share_no_key():
+    keys = [stream_key(seed, stream) for seed in range(20) for stream in Stream]
+    assert len({jax.random.key_data(key).tobytes() for key in keys}) == 40
