@@ -1,9 +1,13 @@
 import os
 
+import jax
 import pytest
 from hypothesis import settings
 
 from jaxmarl_ltl.logic import spot_backend
+
+# These programs run once, so compiling them well costs more than it saves. Subprocesses still do.
+jax.config.update("jax_disable_most_optimizations", True)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -170,6 +170,10 @@ class _Parser:
     def _atom_hint(self, word: str) -> str:
         if hint := _operator_hint(word):
             return hint
+        if word == "{":
+            return (
+                "Did you mean '{agent}'? It is the only placeholder, and only objectives have it."
+            )
         if self.valid_atoms is not None and re.match(r"\w", word):
             return suggest(word, self.valid_atoms)
         if glued := re.fullmatch(rf"(WX|[XFG])({_ATOM.pattern})", word):

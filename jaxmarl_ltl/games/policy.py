@@ -1,0 +1,36 @@
+"""Frozen policies."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxmarl_ltl.games.timestep import Observation
+
+
+@struct.dataclass
+class Policy:
+    """One seat's behaviour: `apply(params, carry, obs, mask, key) -> (action, carry)`.
+
+    `apply` is pure and sees one agent in one episode. `init_carry` is the memory that each
+    episode starts with, or a function of no arguments that makes it. Policies with an equal
+    `apply` share compiled code.
+    """
+
+    apply: Callable[..., tuple[Int[Array, ""], Any]] = struct.field(pytree_node=False)
+    params: Any = None
+    init_carry: Any = None
+
+
+def uniform_policy() -> Policy:
+    """Chooses among the allowed actions with equal probability."""
+    return Policy(_act_uniformly)
+
+
+def _act_uniformly(
+    params: None, carry: None, obs: Observation, mask: Bool[Array, "actions"], key: PRNGKeyArray
+) -> tuple[Int[Array, ""], None]:
+    return jax.random.categorical(key, jnp.where(mask, 0.0, -jnp.inf)), carry

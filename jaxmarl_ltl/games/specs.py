@@ -1,0 +1,77 @@
+"""What each agent wants."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxmarl_ltl._settings import Probability, Settings
+from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl.errors import FormulaError, ObjectiveWarning, UserError, suggest
+from jaxmarl_ltl.logic import Automaton, compile_formula, parse_formula
+
+Comparator = Literal[">=", ">", "<=", "<"]
+
+
+@dataclass(frozen=True)
+class SpecPair(Settings):
+    """One agent's objective: Pr(the episode satisfies the formula) `comparator` `threshold`.
+
+    The threshold matters only to certification. Training maximises the probability, or for
+    `<=` and `<` minimises it. `{agent}` in the formula stands for `agent_id`. `reward_scalar`
+    is accepted for compatibility with the published code, and as there it affects nothing.
+    """
+
+    formula_str: str
+    reward_scalar: float = 1.0
+    agent_id: str | None = None
+    threshold: Probability = 0.5
+    comparator: Comparator = ">="
+
+    @property
+    def formula(self) -> str:
+        """The formula with `{agent}` filled in."""
+        return self.formula_str.replace("{agent}", str(self.agent_id))
+
+    @property
+    def maximises(self) -> bool:
+        return self.comparator in (">=", ">")
+
+
+def one_per_agent(specs: Sequence[SpecPair], agents: Sequence[str]) -> tuple[SpecPair, ...]:
+    """The specs in agent order."""
+    by_agent: dict[str, SpecPair] = {}
+    for spec in specs:
+        if not isinstance(spec, SpecPair):
+            raise UserError(f"An objective must be a SpecPair, not {spec!r}.")
+        if spec.agent_id is None:
+            raise UserError(f"The objective '{spec.formula_str}' has no agent_id.")
+        if spec.agent_id not in agents:
+            raise UserError(f"Unknown agent '{spec.agent_id}'. {suggest(spec.agent_id, agents)}")
+        if spec.agent_id in by_agent:
+            raise UserError(f"{spec.agent_id} has two objectives; join them with '&'.")
+        by_agent[spec.agent_id] = spec
+    if missing := [agent for agent in agents if agent not in by_agent]:
+        raise UserError(f"Every agent needs an objective, but {', '.join(missing)} has none.")
+    return tuple(by_agent[agent] for agent in agents)
+
+
+def compile_spec(spec: SpecPair, env: Environment) -> Automaton:
+    """The spec's automaton, with a warning if play cannot affect its verdict."""
+    try:
+        automaton = compile_formula(parse_formula(spec.formula, env.atoms))
+    except FormulaError as error:
+        raise FormulaError(f"In the objective of {spec.agent_id}: {error}") from None
+    if problem := describe_fixed_verdict(automaton, env.horizon):
+        message = f"The objective of {spec.agent_id}, {spec.formula}, {problem}."
+        warnings.warn(message, ObjectiveWarning, stacklevel=4)
+    return automaton
+
+
+def describe_fixed_verdict(automaton: Automaton, horizon: int | None = None) -> str | None:
+    """Say so if all traces, or all that fit in the horizon, get the same verdict."""
+    for limit, scope in [(None, ""), (horizon, f" within the horizon of {horizon} steps")]:
+        verdicts = automaton.possible_verdicts(limit)
+        if len(verdicts) == 1:
+            return ("always holds" if True in verdicts else "can never be satisfied") + scope
+    return None

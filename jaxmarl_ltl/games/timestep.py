@@ -1,0 +1,53 @@
+"""What a game tells a learner."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+
+@struct.dataclass
+class Observation:
+    """The environment's view, kept compact, beside the game's own features.
+
+    The parts stay apart so that a learner can store the view once and relabel the monitor.
+    """
+
+    view: PyTree[Array]
+    monitor: Float[Array, "*batch monitor_features"]
+    clock: Float[Array, "*batch clock_features"]  # t/H, or empty if the game hides it
+
+    def vector(self) -> Float[Array, "*batch features"]:
+        """Everything as one float32 vector, for a dense network. Leading axes are kept."""
+        batch = self.clock.shape[:-1]
+        views = [x.reshape(*batch, -1).astype(jnp.float32) for x in jax.tree.leaves(self.view)]
+        return jnp.concatenate([*views, self.monitor, self.clock], axis=-1)
+
+
+@struct.dataclass
+class TimeStep:
+    """One step of one episode. `obs` and `mask` have a leading agent axis.
+
+    The first four fields are what to act on next, so once an episode ends they belong to the
+    new one. All the others describe the step just taken, from before any reset.
+    """
+
+    obs: Observation
+    mask: Bool[Array, "agents actions"]
+    global_state: Observation
+    monitor_state: Int[Array, "agents"]
+
+    final_obs: Observation
+    final_mask: Bool[Array, "agents actions"]
+    final_global_state: Observation
+    final_monitor_state: Int[Array, "agents"]
+
+    rewards: Float[Array, "agents"]
+    labels: Bool[Array, "atoms"]
+    done: Bool[Array, ""]
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
+    discount: Float[Array, ""]  # the weight of `final_obs`'s value in a target: 1, or 0 at the end
+    satisfied: Bool[Array, "agents"]  # the verdicts if `done`, and otherwise false
+    violation: Bool[Array, ""]  # of a safety formula; false in a game without one
+    fault: Bool[Array, ""]  # of a shield; false in a game without one
