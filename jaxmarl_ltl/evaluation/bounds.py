@@ -1,0 +1,25 @@
+"""Confidence bounds on a probability, from a count of successes."""
+
+import math
+from typing import Literal, NamedTuple
+
+from scipy.special import betaincinv
+
+Bound = Literal["clopper_pearson", "hoeffding"]
+
+
+class Interval(NamedTuple):
+    lower: float
+    upper: float
+
+
+def interval(successes: int, trials: int, tail: float, bound: Bound) -> Interval:
+    """Bounds that each fail with probability at most `tail`."""
+    if bound == "hoeffding":
+        estimate, half_width = successes / trials, math.sqrt(math.log(1 / tail) / (2 * trials))
+        return Interval(max(0.0, estimate - half_width), min(1.0, estimate + half_width))
+
+    def lower(count: int) -> float:
+        return float(betaincinv(count, trials - count + 1, tail)) if count else 0.0
+
+    return Interval(lower(successes), 1 - lower(trials - successes))

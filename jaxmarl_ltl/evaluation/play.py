@@ -1,0 +1,123 @@
+"""Playing frozen policies and reading the monitors' verdicts."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxmarl_ltl._batching import replace_if, take
+from jaxmarl_ltl._random import Stream, stream_key
+from jaxmarl_ltl._settings import Seed, convert
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.evaluation.bounds import Bound
+from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings, Satisfaction
+from jaxmarl_ltl.games import Game, GameState, Policy
+
+_LANES = 256  # episodes in flight
+_EPISODES_PER_CALL = 64 * _LANES
+
+
+def evaluate_policies(
+    game: Game,
+    profiles: Sequence[Sequence[Policy]],
+    *,
+    episodes: int = EvaluationSettings.episodes,
+    seed: int = 0,
+    bound: Bound = EvaluationSettings.bound,
+    error_level: float = EvaluationSettings.error_level,
+) -> list[Satisfaction]:
+    """Play exactly `episodes` episodes with each profile, which is one policy per agent.
+
+    Keys derive from (seed, episode, step, agent), in a stream that training never uses, so all
+    profiles meet the same starts and the same chance. Rewards play no part.
+    """
+    settings = EvaluationSettings(episodes, bound, error_level)
+    key = stream_key(convert("seed", seed, Seed), Stream.EVALUATION)
+    seated = [_seat(profile, game) for profile in profiles]
+    game = game.ending_when_settled()
+    return [
+        Satisfaction(tuple(game.specs), _count(game, profile, key, settings.episodes), settings)
+        for profile in seated
+    ]
+
+
+def _seat(profile: Sequence[Policy], game: Game) -> tuple[Policy, ...]:
+    is_profile = isinstance(profile, Sequence) and all(isinstance(p, Policy) for p in profile)
+    if not is_profile or len(profile) != game.num_agents:
+        raise UserError(
+            f"Each profile must be a list of {game.num_agents} Policy objects, one per agent, "
+            "and `profiles` a list of such lists."
+        )
+    return tuple(
+        dataclasses.replace(p, init_carry=p.init_carry()) if callable(p.init_carry) else p
+        for p in profile
+    )
+
+
+def _count(
+    game: Game, profile: tuple[Policy, ...], key: PRNGKeyArray, episodes: int
+) -> dict[str, int]:
+    patterns: Counter[str] = Counter()
+    for first in range(0, episodes, _EPISODES_PER_CALL):
+        count = min(_EPISODES_PER_CALL, episodes - first)
+        verdicts = np.asarray(_play(game, profile, key, first, count))[:count]
+        for row, times in zip(*np.unique(verdicts, axis=0, return_counts=True), strict=True):
+            patterns["".join("01"[int(held)] for held in row)] += int(times)
+    return dict(sorted(patterns.items()))
+
+
+class _Lane(NamedTuple):
+    episode: Int[Array, ""]
+    key: PRNGKeyArray
+    state: GameState
+    carries: tuple[Any, ...]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _play(
+    game: Game, profile: tuple[Policy, ...], key: PRNGKeyArray, first: Array, count: Array
+) -> Bool[Array, "episodes agents"]:
+    """The verdicts of episodes `first` to `first + count`, padded.
+
+    Each lane plays its own fixed share of the episodes to their end, one after another. Taking
+    whichever episodes finish first would favour short ones.
+    """
+
+    def start(episode: Array, key: PRNGKeyArray, first: Array, carries: Any) -> _Lane:
+        reset_key, play_key = jax.random.split(jax.random.fold_in(key, first + episode))
+        return _Lane(episode, play_key, game.reset(reset_key)[0], carries)
+
+    fresh = key, first, tuple(policy.init_carry for policy in profile)
+
+    def step(lane: _Lane) -> tuple[_Lane, Array, Array]:
+        keys = jax.random.split(jax.random.fold_in(lane.key, lane.state.step), len(profile) + 1)
+        seen = game.observe(lane.state), game.action_mask(lane.state)
+        actions, carries = zip(
+            *(
+                policy.apply(policy.params, lane.carries[i], *take(seen, i), keys[i + 1])
+                for i, policy in enumerate(profile)
+            ),
+            strict=True,
+        )
+        state, outcome = game.advance(keys[0], lane.state, jnp.stack(actions))
+        done = outcome.terminated | outcome.truncated
+        row = jnp.where(done, lane.episode, _EPISODES_PER_CALL)  # out of range unless it ended
+        lane = _Lane(lane.episode, lane.key, state, carries)
+        lane = replace_if(done, lane, start, lane.episode + _LANES, *fresh)
+        return lane, row, game.monitors.accepting(state.monitors)
+
+    def step_all(carry: tuple[_Lane, Array]) -> tuple[_Lane, Array]:
+        lanes, rows, held = jax.vmap(step)(carry[0])
+        return lanes, carry[1].at[rows].set(held, mode="drop")
+
+    lanes = jax.vmap(lambda episode: start(episode, *fresh))(jnp.arange(_LANES))
+    verdicts = jnp.zeros((_EPISODES_PER_CALL, game.num_agents), bool)
+    return jax.lax.while_loop(lambda c: (c[0].episode < count).any(), step_all, (lanes, verdicts))[
+        1
+    ]
