@@ -1,0 +1,59 @@
+"""Multi-agent reinforcement learning with temporal-logic goals, in JAX.
+
+The names below are the public interface. Everything else may change between releases.
+"""
+
+from jaxmarl_ltl.envs import Box, ConformanceError, Environment, Outcome, check_env, make_env
+from jaxmarl_ltl.errors import FormulaError, ObjectiveWarning, UserError
+from jaxmarl_ltl.evaluation import Certificate, Satisfaction, evaluate_policies
+from jaxmarl_ltl.experiments import Evaluation, Run, evaluate, load_run, make, make_learner, train
+from jaxmarl_ltl.games import (
+    Game,
+    GameOptions,
+    GameState,
+    Observation,
+    Policy,
+    SpecPair,
+    TimeStep,
+    uniform_policy,
+)
+from jaxmarl_ltl.learners import IPPO, PPOSettings
+from jaxmarl_ltl.logic import Automaton, Formula, Monitors, compile_formula, holds, parse_formula
+
+__all__ = [
+    "IPPO",
+    "Automaton",
+    "Box",
+    "Certificate",
+    "ConformanceError",
+    "Environment",
+    "Evaluation",
+    "Formula",
+    "FormulaError",
+    "Game",
+    "GameOptions",
+    "GameState",
+    "Monitors",
+    "ObjectiveWarning",
+    "Observation",
+    "Outcome",
+    "PPOSettings",
+    "Policy",
+    "Run",
+    "Satisfaction",
+    "SpecPair",
+    "TimeStep",
+    "UserError",
+    "check_env",
+    "compile_formula",
+    "evaluate",
+    "evaluate_policies",
+    "holds",
+    "load_run",
+    "make",
+    "make_env",
+    "make_learner",
+    "parse_formula",
+    "train",
+    "uniform_policy",
+]

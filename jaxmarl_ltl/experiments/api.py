@@ -1,0 +1,109 @@
+"""The short way from a task's name to games, learners and results."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.evaluation.bounds import Bound
+from jaxmarl_ltl.experiments import runs
+from jaxmarl_ltl.experiments.driver import Observer, complete_run, plan_run
+from jaxmarl_ltl.experiments.report import Evaluation
+from jaxmarl_ltl.experiments.runs import Run, load_run
+from jaxmarl_ltl.experiments.task import Task
+from jaxmarl_ltl.experiments.task_files import load_task
+from jaxmarl_ltl.games import Game, SpecPair
+from jaxmarl_ltl.games.specs import one_per_agent
+from jaxmarl_ltl.learners.learner import Learner
+
+PathLike = str | os.PathLike[str]
+
+
+def make(
+    task: PathLike,
+    *,
+    preset: str | None = None,
+    specs: Sequence[SpecPair] | None = None,
+    **settings: Any,
+) -> Game:
+    """The game of a task id, an environment's default task, or a TOML file.
+
+    `specs` replace the task's objectives. Other keywords override its settings, the
+    environment's parameters among them.
+    """
+    return _resolve(task, preset, specs, settings).make_game()
+
+
+def make_learner(
+    task: PathLike,
+    algorithm: str = "ippo",
+    *,
+    preset: str | None = None,
+    specs: Sequence[SpecPair] | None = None,
+    **settings: Any,
+) -> Learner:
+    """The learner that `train` would use, for a training loop of your own."""
+    resolved = _resolve(task, preset, specs, settings)
+    return resolved.make_learner(algorithm, resolved.make_game())
+
+
+def train(
+    task: PathLike,
+    algorithm: str = "ippo",
+    *,
+    seeds: int | Sequence[int] = 1,
+    seed: int = 0,
+    out: PathLike | None = None,
+    preset: str | None = None,
+    specs: Sequence[SpecPair] | None = None,
+    **settings: Any,
+) -> Run:
+    """Train, evaluate and save a run. If the folder already holds this run, return that.
+
+    `seeds` is a list, or a count that starts at `seed`; they train side by side. The rest is as
+    for `make`, so `steps=` sets the budget.
+    """
+    run = plan_run(_resolve(task, preset, specs, settings), algorithm, seeds, seed, out)
+    if runs.is_finished(run):
+        logging.getLogger(__name__).warning("%s already holds this run; using it.", run.path)
+    else:
+        complete_run(run, Observer())
+    return load_run(run.path)
+
+
+def evaluate(
+    run: Run | PathLike,
+    episodes: int | None = None,
+    *,
+    seed: int = 0,
+    bound: Bound | None = None,
+    error_level: float | None = None,
+) -> Evaluation:
+    """Measure every seed of a run, and random play. Defaults are the task's; nothing is written."""
+    if not isinstance(run, Run):
+        run = load_run(run)
+    if run.env_version != run.game.env.version:
+        raise UserError(
+            f"The run in {run.path} was trained on version {run.env_version} of "
+            f"{run.task.env_name}, and the rules are now at version {run.game.env.version}. To "
+            "play its policies under the new rules, use evaluate_policies."
+        )
+    given: dict[str, Any] = {"episodes": episodes, "bound": bound, "error_level": error_level}
+    changes = {name: value for name, value in given.items() if value is not None}
+    settings = dataclasses.replace(run.task.evaluation, **changes)
+    return Evaluation.measure(run.game, {s: run.profile(s) for s in run.seeds}, settings, seed)
+
+
+def _resolve(
+    task: PathLike, preset: str | None, specs: Sequence[SpecPair] | None, settings: dict[str, Any]
+) -> Task:
+    resolved = load_task(task, preset, settings)
+    if specs is None:
+        return resolved
+    if clash := sorted(settings.keys() & resolved.objective.names()):
+        raise UserError(f"Give either 'specs' or '{clash[0]}', not both.")
+    ordered = one_per_agent(specs, resolved.parameters.agents)
+    objectives = {name: [getattr(s, name) for s in ordered] for name in resolved.objective.names()}
+    return load_task(task, preset, settings | objectives)

@@ -1,0 +1,97 @@
+"""Taking a run from its plan to its report."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from jaxmarl_ltl._settings import Between, Seed, convert
+from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.experiments import runs, storage
+from jaxmarl_ltl.experiments.report import Evaluation
+from jaxmarl_ltl.experiments.runs import Run
+from jaxmarl_ltl.experiments.task import Task
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners.loop import CurvePoint, train_seeds
+
+
+class Observer:
+    """Hears how a run is going. This one stays silent."""
+
+    def stage(self, name: str) -> None:
+        """Compiling or evaluating has begun."""
+
+    def trained(self, point: CurvePoint) -> None:
+        """A chunk of training is done."""
+
+
+def plan_run(
+    task: Task,
+    algorithm: str,
+    seeds: int | Sequence[int],
+    first_seed: int,
+    out: str | os.PathLike[str] | None,
+) -> Run:
+    """Check everything that can be checked without compiling or writing."""
+    algorithm = resolve_name("algorithm", algorithm, ALGORITHMS)
+    chosen = _seeds(seeds, first_seed)
+    game = task.make_game()
+    steps = task.make_learner(algorithm, game).budget.steps
+    folder = runs.default_folder(task, algorithm, chosen) if out is None else Path(out).expanduser()
+    run = Run(folder, task, algorithm, chosen, game, game.env.version, steps)
+    _check_folder(run)
+    return run
+
+
+def complete_run(run: Run, observer: Observer) -> None:
+    """Do whichever of training and evaluation the folder still lacks."""
+    with storage.sole_writer(run.path):
+        _check_folder(run)  # another process may have claimed it since the plan was made
+        if runs.is_finished(run):
+            return
+        if not runs.is_trained(run):
+            runs.write_manifest(run)
+            observer.stage("Compiling")
+            learner = run.task.make_learner(run.algorithm, run.game)
+            runs.write_training(run, train_seeds(learner, run.seeds, observer.trained))
+
+        observer.stage("Evaluating")
+        start = time.perf_counter()
+        profiles = {seed: run.profile(seed) for seed in run.seeds}  # as saved, not as in memory
+        evaluation = Evaluation.measure(run.game, profiles, run.task.evaluation)
+        runs.write_evaluation(run, evaluation, time.perf_counter() - start)
+
+
+def _seeds(seeds: int | Sequence[int], first: int) -> tuple[int, ...]:
+    if not isinstance(seeds, Sequence):
+        count = convert("seeds", seeds, Annotated[int, Between(1, 10_000)])
+        first = convert("seed", first, Seed)
+        seeds = range(first, first + count)
+    chosen = convert("seed", list(seeds), tuple[Seed, ...])
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise UserError(f"'seeds' must be a count or a list of distinct seeds, not {seeds}.")
+    return chosen
+
+
+def _check_folder(run: Run) -> None:
+    """Refuse a folder that holds anything but this very run."""
+    if (run.path / runs.MANIFEST).exists():
+        stored, wanted = (
+            runs.identity(r.task, r.algorithm, r.seeds, r.env_version)
+            for r in (runs.read_manifest(run.path), run)
+        )
+        changed = [
+            f"{key} is {stored.get(key)} there and {value} here"
+            for key, value in wanted.items()
+            if stored.get(key) != value
+        ]
+        if changed:
+            raise UserError(
+                f"{run.path} holds another run ({'; '.join(changed[:3])}), and runs are never "
+                "overwritten. Choose another folder."
+            )
+    elif run.path.is_dir():
+        ours = {storage.LOCK, runs.MANIFEST + storage.PARTIAL}
+        if any(entry.name not in ours for entry in run.path.iterdir()):
+            raise UserError(f"{run.path} is not empty and holds no run. Choose another folder.")

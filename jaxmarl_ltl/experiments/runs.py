@@ -1,0 +1,190 @@
+"""Run folders: what they hold, and reopening them."""
+
+import csv
+import dataclasses
+import hashlib
+import importlib.metadata
+import io
+import json
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmarl_ltl._batching import take
+from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.experiments import storage
+from jaxmarl_ltl.experiments.report import Evaluation
+from jaxmarl_ltl.experiments.task import Task
+from jaxmarl_ltl.games import Game, Policy
+from jaxmarl_ltl.learners.loop import Trained
+from jaxmarl_ltl.logic.automaton import automaton_from_json
+
+FORMAT = 1
+MANIFEST = "run.json"
+_CHECKPOINTS = "checkpoints"
+_CURVES = "curves.csv"
+_TIMINGS = "timings.json"
+_REPORT = "satisfaction_report.json"
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """One algorithm on one task, for several seeds. Results are read from the folder on demand."""
+
+    path: Path
+    task: Task
+    algorithm: str
+    seeds: tuple[int, ...]
+    game: Game
+    env_version: int
+    env_steps: int  # per seed
+
+    def __repr__(self) -> str:
+        return f"Run({self.task.name}, {self.algorithm}, seeds={self.seeds}, path='{self.path}')"
+
+    def policy(self, seed: int | None = None, agent: int | str = 0) -> Policy:
+        """The policy of an agent, given by number or name. The default seed is the first."""
+        if seed is not None and seed not in self.seeds:
+            raise UserError(f"The run has no seed {seed}; its seeds are {list(self.seeds)}.")
+        agents = self.game.agents
+        if isinstance(agent, str):
+            agent = agents.index(resolve_name("agent", agent, agents))
+        if agent not in range(len(agents)):
+            raise UserError(f"The game has no agent {agent}; they are 0 to {len(agents) - 1}.")
+        params = take(self._params, 0 if seed is None else self.seeds.index(seed))
+        return self.task.make_learner(self.algorithm, self.game).policy(params, agent)
+
+    def profile(self, seed: int | None = None) -> list[Policy]:
+        """Every agent's policy from one seed."""
+        return [self.policy(seed, agent) for agent in range(self.game.num_agents)]
+
+    @property
+    def evaluation(self) -> Evaluation:
+        """The evaluation that followed training."""
+        report = storage.read_json(self.path / _REPORT)
+        with storage.reading(self.path / _REPORT):
+            return Evaluation.from_json(report, self.game.specs)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Wall-clock time to compile, train and evaluate, for all seeds together."""
+        return storage.read_json(self.path / _TIMINGS)
+
+    @property
+    def curves(self) -> np.ndarray:
+        """The learning curves as a structured array, with a row per point, seed and agent."""
+        with storage.reading(self.path / _CURVES):
+            return np.genfromtxt(self.path / _CURVES, None, delimiter=",", names=True, ndmin=1)
+
+    @cached_property
+    def _params(self) -> Any:
+        state = storage.load_checkpoint(_checkpoint(self))
+        with storage.reading(_checkpoint(self)):
+            return state["params"]
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run folder. It needs no task file, and nothing in it is executed."""
+    run = read_manifest(Path(path).expanduser().absolute())
+    if not is_trained(run):
+        raise UserError(
+            f"The run in {path} has no checkpoint: training is still going on or was interrupted."
+        )
+    return run
+
+
+def read_manifest(folder: Path) -> Run:
+    if not (folder / MANIFEST).is_file():
+        inside = sorted(folder.glob(f"*/{MANIFEST}")) if folder.is_dir() else []
+        hint = f" Did you mean '{inside[0].parent}'?" if inside else ""
+        raise UserError(f"'{folder}' is not a run folder: it has no {MANIFEST}.{hint}")
+    manifest = storage.read_json(folder / MANIFEST)
+    with storage.reading(folder / MANIFEST):
+        if manifest["format"] != FORMAT:
+            raise UserError(
+                f"it has format {manifest['format']}, and this release reads {FORMAT}. "
+                "Upgrade jaxmarl-ltl."
+            )
+        task = Task.from_json(manifest["task"])
+        # The policies know the stored numbering of monitor states, so nothing is recompiled.
+        automata = tuple(map(automaton_from_json, manifest["automata"]))
+        return Run(
+            folder,
+            task,
+            manifest["algorithm"],
+            tuple(manifest["seeds"]),
+            Game(task.parameters, task.specs, task.game, automata=automata),
+            manifest["env_version"],
+            manifest["env_steps"],
+        )
+
+
+def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int) -> dict[str, Any]:
+    """Everything that determines a result, by dotted name."""
+    sections = {k: v for k, v in task.to_json().items() if isinstance(v, dict)}
+    settings = {f"{title}.{k}": v for title, table in sections.items() for k, v in table.items()}
+    general = {"env": task.env_name, "env_version": env_version, "algorithm": algorithm}
+    return general | {"seeds": tuple(seeds)} | settings
+
+
+def default_folder(task: Task, algorithm: str, seeds: Sequence[int]) -> Path:
+    text = json.dumps(identity(task, algorithm, seeds, task.parameters.version), sort_keys=True)
+    return Path("exports", task.name, algorithm, hashlib.sha256(text.encode()).hexdigest()[:12])
+
+
+def is_trained(run: Run) -> bool:
+    return _checkpoint(run).is_dir()
+
+
+def is_finished(run: Run) -> bool:
+    return (run.path / _REPORT).is_file()
+
+
+def write_manifest(run: Run) -> None:
+    packages = ("jaxmarl-ltl", "jax", "flax", "optax", "orbax-checkpoint")
+    device = jax.devices()[0]
+    manifest = {
+        "format": FORMAT,
+        "task": run.task.to_json(),
+        "algorithm": run.algorithm,
+        "seeds": run.seeds,
+        "env_version": run.env_version,
+        "env_steps": run.env_steps,
+        "automata": [dataclasses.asdict(automaton) for automaton in run.game.automata],
+        "versions": {"python": platform.python_version()}
+        | {package: importlib.metadata.version(package) for package in packages},
+        "device": {"platform": device.platform, "kind": device.device_kind},
+    }
+    storage.write_json(run.path / MANIFEST, manifest)
+
+
+def write_training(run: Run, trained: Trained) -> None:
+    """The checkpoint goes last, since it marks training as complete."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["env_steps", "seed", "agent", *trained.curve[0].values])
+    for point in trained.curve:
+        for i, j in np.ndindex(len(run.seeds), run.game.num_agents):
+            values = (f"{column[i, j]:.7g}" for column in point.values.values())
+            writer.writerow([point.env_steps, run.seeds[i], run.game.agents[j], *values])
+    storage.write_text(run.path / _CURVES, text.getvalue())
+    seconds = {"compile": trained.compile_seconds, "train": trained.train_seconds}
+    storage.write_json(run.path / _TIMINGS, seconds)
+    storage.save_checkpoint(_checkpoint(run), trained.state)
+
+
+def write_evaluation(run: Run, evaluation: Evaluation, seconds: float) -> None:
+    """The report goes last, since it marks the run as finished."""
+    storage.write_json(run.path / _TIMINGS, run.seconds | {"evaluate": seconds})
+    storage.write_json(run.path / _REPORT, evaluation.to_json())
+
+
+def _checkpoint(run: Run) -> Path:
+    return run.path / _CHECKPOINTS / str(run.env_steps)

@@ -1,0 +1,107 @@
+"""A task with every setting resolved."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from jaxmarl_ltl._settings import Probability, Settings
+from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl.envs.registry import ENVIRONMENTS
+from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
+from jaxmarl_ltl.games import Game, GameOptions, SpecPair
+from jaxmarl_ltl.games.specs import Comparator
+from jaxmarl_ltl.learners import PPOSettings
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners.learner import Learner, Steps
+
+
+@dataclass(frozen=True)
+class Objectives(Settings):
+    """Each field has one entry for all agents, or one entry per agent."""
+
+    formula: tuple[str, ...] = ()
+    threshold: tuple[Probability, ...] = (0.5,)
+    comparator: tuple[Comparator, ...] = (">=",)
+
+    def specs(self, agents: Sequence[str]) -> list[SpecPair]:
+        columns = []
+        for name, entries in dataclasses.asdict(self).items():
+            if len(entries) not in (1, len(agents)):
+                raise UserError(
+                    f"'{name}' has {len(entries)} entries. Give one for all agents, or one for "
+                    f"each of {', '.join(agents)}."
+                )
+            columns.append(entries * (len(agents) // len(entries)))
+        return [
+            SpecPair(formula, agent_id=agent, threshold=threshold, comparator=comparator)
+            for agent, formula, threshold, comparator in zip(agents, *columns, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class TrainingSettings(Settings):
+    """`end_when_settled` cuts training episodes once no verdict can change. It applies to verdict
+    rewards only, since a handcrafted one keeps paying."""
+
+    steps: Steps = 1_000_000
+    end_when_settled: bool = True
+
+
+COMMON_SECTIONS: dict[str, type[Settings]] = {
+    "objective": Objectives,
+    "game": GameOptions,
+    "training": TrainingSettings,
+    "ppo": PPOSettings,
+    "evaluation": EvaluationSettings,
+}
+
+
+def section_types(env_name: str) -> dict[str, type[Settings]]:
+    """The sections of a task file, each with the class that checks it."""
+    return {"parameters": ENVIRONMENTS[env_name], **COMMON_SECTIONS}
+
+
+@dataclass(frozen=True)
+class Task:
+    """One field for each section of a task file."""
+
+    name: str
+    env_name: str
+    preset: str | None
+    parameters: Environment
+    objective: Objectives
+    game: GameOptions
+    training: TrainingSettings
+    ppo: PPOSettings
+    evaluation: EvaluationSettings
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Task":
+        """Missing sections and settings take their defaults."""
+        env_name = resolve_name("environment", fields["env_name"], ENVIRONMENTS)
+        sections: dict[str, Any] = {
+            section: kind.from_mapping(fields.get(section, {}))
+            for section, kind in section_types(env_name).items()
+        }
+        return cls(fields["name"], env_name, fields["preset"], **sections)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @cached_property
+    def specs(self) -> tuple[SpecPair, ...]:
+        return tuple(self.objective.specs(self.parameters.agents))
+
+    def make_game(self) -> Game:
+        return Game(self.parameters, self.specs, self.game)
+
+    def make_learner(self, algorithm: str, game: Game) -> Learner:
+        row = ALGORITHMS[resolve_name("algorithm", algorithm, ALGORITHMS)]
+        if self.training.end_when_settled and self.game.reward_mode != "handcrafted":
+            game = game.ending_when_settled()
+        learner = row.build(game, getattr(self, row.section), self.training.steps)
+        _ = learner.budget  # refuses an impossible one now
+        return learner

@@ -1,0 +1,173 @@
+"""Finding and reading TOML task files, and layering presets and overrides on them."""
+
+import contextlib
+import functools
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxmarl_ltl._settings import convert
+from jaxmarl_ltl.envs.registry import ENVIRONMENTS
+from jaxmarl_ltl.errors import UserError, resolve_name, suggest
+from jaxmarl_ltl.experiments.task import COMMON_SECTIONS, Task, section_types
+
+FORMAT = 1
+_HEADER = {
+    "format": int,
+    "env": str,
+    "extends": str,
+    "description": str,
+    "aliases": tuple[str, ...],
+}
+
+Layer = dict[str, dict[str, Any]]
+"""Checked settings, by section."""
+
+
+@dataclass(frozen=True)
+class TaskFile:
+    """A file's layers of settings, after those of the file that it extends."""
+
+    env_name: str
+    description: str
+    aliases: tuple[str, ...]
+    layers: tuple[Layer, ...]
+    presets: dict[str, tuple[Layer, ...]]
+
+
+def load_task(
+    task: str | os.PathLike[str], preset: str | None = None, overrides: Mapping[str, Any] = {}
+) -> Task:
+    """Resolve a task id, an alias or a path. Overrides are keyed `name` or `section.name`."""
+    name, path = _locate(task)
+    file = read_task_file(path)
+    layers = list(file.layers)
+    if preset is not None:
+        preset = resolve_name("preset", preset, file.presets)
+        layers += file.presets[preset]
+    layers.append(_override_layer(overrides, file.env_name))
+
+    merged: Layer = {section: {} for section in section_types(file.env_name)}
+    for layer in layers:
+        if "formula" in layer.get("objective", {}):
+            # Thresholds and shaping belong to the formula that they were chosen for.
+            merged["objective"] = {}
+            merged["game"].pop("handcrafted", None)
+        for section, values in layer.items():
+            merged[section] |= values
+    if not merged["objective"].get("formula"):
+        raise UserError(f"{path}: the task needs a 'formula' under [objective].")
+    name = name or f"{file.env_name}/{path.stem}"
+    return Task.from_json({"name": name, "env_name": file.env_name, "preset": preset, **merged})
+
+
+@functools.cache
+def shipped_tasks() -> dict[str, Path]:
+    """Task files by id: from inside the wheel, or in an editable install from the checkout."""
+    package = Path(__file__).parents[1]
+    folder = package / "_tasks" if (package / "_tasks").is_dir() else package.parent / "envs"
+    return {f"{path.parent.name}/{path.stem}": path for path in sorted(folder.glob("*/*.toml"))}
+
+
+def read_task_file(path: Path, extended_by: tuple[Path, ...] = ()) -> TaskFile:
+    with _errors_naming(path):
+        if path.resolve() in extended_by:
+            raise UserError("the file extends itself.")
+        try:
+            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise UserError(f"cannot read the task file: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise UserError("the file is not UTF-8 text. Save it as UTF-8.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise UserError(f"invalid TOML: {error}.") from None
+        return _interpret(document, path, extended_by)
+
+
+def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ...]) -> TaskFile:
+    document = _table("", document)
+    header = {k: convert(k, document.pop(k), kind) for k, kind in _HEADER.items() if k in document}
+    if header.get("format", FORMAT) != FORMAT:
+        raise UserError(f"it has format {header['format']}, and this release reads {FORMAT}.")
+    for key in document:
+        resolve_name("key", key, [*_HEADER, "presets", "parameters", *COMMON_SECTIONS])
+
+    if ("env" in header) == ("extends" in header):
+        raise UserError("give either 'env', an environment, or 'extends', another task.")
+    if "env" in header:
+        base = TaskFile(resolve_name("environment", header["env"], ENVIRONMENTS), "", (), (), {})
+    else:
+        _, base_path = _locate(header["extends"], relative_to=path.parent)
+        base = read_task_file(base_path, (*extended_by, path.resolve()))
+
+    presets = dict(base.presets)
+    for name, tables in _table("presets", document.pop("presets", {})).items():
+        layer = _checked_layer(_table(f"presets.{name}", tables), base.env_name)
+        presets[name] = (*presets.get(name, ()), layer)
+    layers = (*base.layers, _checked_layer(document, base.env_name))
+    return TaskFile(
+        base.env_name, header.get("description", ""), header.get("aliases", ()), layers, presets
+    )
+
+
+def _locate(task: str | os.PathLike[str], relative_to: Path = Path()) -> tuple[str | None, Path]:
+    """The id of a shipped task, or None for a user's file, and the path."""
+    if isinstance(task, os.PathLike) or str(task).lower().endswith(".toml"):
+        return None, relative_to / Path(task).expanduser()
+    paths = shipped_tasks()
+    ids = {name: name for name in paths}
+    if str(task).lower() not in ids:
+        for name, path in paths.items():
+            ids |= dict.fromkeys(read_task_file(path).aliases, name)
+    name = ids[resolve_name("task", task, ids)]
+    return name, paths[name]
+
+
+def _checked_layer(tables: Mapping[str, Any], env_name: str) -> Layer:
+    kinds = section_types(env_name)
+    layer: Layer = {}
+    for title, table in tables.items():
+        section = resolve_name("section", title, kinds)
+        for name, value in _table(title, table).items():
+            homes = _sections_with(name, env_name)
+            if homes and section not in homes:
+                raise UserError(f"'{name}' belongs under [{homes[0]}], not [{section}].")
+            layer.setdefault(section, {})[name] = kinds[section].check(name, value)
+    return layer
+
+
+def _override_layer(overrides: Mapping[str, Any], env_name: str) -> Layer:
+    tables: Layer = {}
+    for key, value in overrides.items():
+        section, _, name = key.lower().replace("-", "_").rpartition(".")
+        sections = [section] if section else _sections_with(name, env_name)
+        if not sections:
+            valid = [name for kind in section_types(env_name).values() for name in kind.names()]
+            raise UserError(f"Unknown setting '{key}'. {suggest(name, valid)}")
+        tables.setdefault(sections[0], {})[name] = value
+    return _checked_layer(tables, env_name)
+
+
+def _sections_with(name: str, env_name: str) -> list[str]:
+    return [section for section, kind in section_types(env_name).items() if name in kind.names()]
+
+
+def _table(title: str, value: Any) -> dict[str, Any]:
+    """A TOML table, with its keys in lower case."""
+    if not isinstance(value, dict):
+        raise UserError(f"'{title}' must be a table, written [{title}].")
+    keys = [key.lower() for key in value]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise UserError(f"'{repeated[0]}' is given twice.")
+    return dict(zip(keys, value.values(), strict=True))
+
+
+@contextlib.contextmanager
+def _errors_naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None

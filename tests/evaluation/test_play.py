@@ -1,0 +1,103 @@
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxmarl_ltl as jl
+from jaxmarl_ltl.evaluation import play
+
+UNIFORM = jl.uniform_policy()
+
+
+def constant(params, carry, obs, mask, key):
+    return params, carry
+
+
+HARE, STAG = jl.Policy(constant, 0), jl.Policy(constant, 1)
+
+
+def contains(result, probability):
+    return all(lower <= probability <= upper for lower, upper in result.intervals)
+
+
+def test_stag_hunt_matches_its_exact_values():
+    profiles = [[UNIFORM, UNIFORM], [STAG, UNIFORM], [STAG, STAG], [HARE, HARE]]
+
+    uniform, reply, stag, hare = jl.evaluate_policies(
+        jl.make("stag_hunt"), profiles, episodes=100_003, error_level=1e-4
+    )
+
+    assert contains(uniform, 99_955_599_685 / 2**40)
+    assert contains(reply, 1 / 4)
+    assert (stag.patterns, hare.patterns) == ({"11": 100_003}, {"00": 100_003})
+
+
+def test_random_coins_play_matches_the_published_figure():
+    game = jl.make("coins")
+    assert contains(jl.evaluate_policies(game, [[UNIFORM] * 2], error_level=1e-3)[0], 0.498)
+
+
+def test_short_episodes_are_not_favoured():
+    # Failures settle within a few steps and successes take all twelve.
+    game = jl.make("stag_hunt", formula="G !(both_stag & X both_stag)", max_moves=12)
+    clear, after_stag = 1.0, 0.0
+    for _ in range(12):
+        clear, after_stag = 0.75 * (clear + after_stag), 0.25 * clear
+
+    results = [
+        jl.evaluate_policies(game, [[UNIFORM] * 2], episodes=300, seed=s)[0] for s in range(100)
+    ]
+
+    mean = sum(result.satisfaction[0] for result in results) / 100
+    assert mean == pytest.approx(clear + after_stag, abs=0.012)  # four standard errors
+
+
+@pytest.mark.parametrize("episodes", [1, 257])
+def test_exactly_the_episodes_asked_for(episodes):
+    [result] = jl.evaluate_policies(jl.make("stag_hunt"), [[STAG, STAG]], episodes=episodes)
+    assert result.patterns == {"11": episodes}
+
+
+def test_results_depend_on_the_seed_and_not_on_batching(monkeypatch):
+    def patterns(seed):
+        game = jl.make("stag_hunt", formula="F ({agent}_stag & X {agent}_stag)", max_moves=3)
+        return jl.evaluate_policies(game, [[UNIFORM] * 2], episodes=1000, seed=seed)[0].patterns
+
+    whole, other = patterns(0), patterns(1)
+    monkeypatch.setattr(play, "_LANES", 7)
+    monkeypatch.setattr(play, "_EPISODES_PER_CALL", 99)
+    monkeypatch.setattr(
+        play, "_play", jax.jit(lambda *a, f=play._play.__wrapped__: f(*a), static_argnums=0)
+    )
+
+    assert patterns(0) == whole != other
+
+
+@pytest.mark.parametrize("memory", [jnp.int32(0), lambda: 0], ids=["value", "function"])
+def test_memory_is_carried_and_starts_afresh_each_episode(memory):
+    hare_then_stag = jl.Policy(
+        lambda params, n, obs, mask, key: (jnp.minimum(n, 1), n + 1), None, memory
+    )
+    game = jl.make("stag_hunt/handshake", max_moves=2)
+    assert jl.evaluate_policies(game, [[hare_then_stag] * 2], episodes=1000)[0].successes == (
+        1000,
+        1000,
+    )
+
+
+def test_success_is_read_from_monitors_and_not_from_rewards():
+    game = jl.make("stag_hunt", reward_mode="handcrafted")  # always-Hare earns 60
+    assert jl.evaluate_policies(game, [[HARE, HARE]], episodes=10)[0].satisfaction == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("profiles", "options", "message"),
+    [
+        ([[HARE]], {}, "2 Policy objects"),
+        ([HARE, HARE], {}, "a list of such lists"),
+        ([[HARE, HARE]], {"episodes": 0}, "'episodes' must be at least 1"),
+        ([[HARE, HARE]], {"bound": "hoefding"}, "Did you mean 'hoeffding'"),
+    ],
+)
+def test_bad_requests(profiles, options, message):
+    with pytest.raises(jl.UserError, match=message):
+        jl.evaluate_policies(jl.make("stag_hunt"), profiles, **options)

@@ -1,0 +1,153 @@
+import json
+
+import jax
+import pytest
+
+import jaxmarl_ltl as jl
+from jaxmarl_ltl.envs.registry import ENVIRONMENTS
+from jaxmarl_ltl.experiments.task import Task, section_types
+from jaxmarl_ltl.experiments.task_files import load_task, shipped_tasks
+
+OWN = """env = "stag_hunt"
+[parameters]
+max_moves = 5
+[objective]
+formula = ["F {agent}_stag", "G mirrored"]
+threshold = [0.2, 0.7]
+[training]
+steps = 1000000
+"""
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="my tâsk.toml"):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize("preset", [None, "published"])
+@pytest.mark.parametrize("name", shipped_tasks())
+def test_shipped_tasks_load_and_survive_json(name, preset):
+    task = load_task(name, preset)
+    assert task.make_learner("ippo", task.make_game()).budget.steps >= task.training.steps
+    assert Task.from_json(json.loads(json.dumps(task.to_json()))) == task
+
+
+@pytest.mark.parametrize(
+    ("alias", "name", "states"),
+    [
+        ("coins", "coins/own_coin_first_2", 3),
+        ("CoinsOwnCoinFirstConstraint", "coins/own_coin_first_2", 3),
+        ("CoinsProsocialConstraint", "coins/own_coin_first_2", 3),
+        ("CoinsClassicConstraint", "coins/own_coin_first_2", 3),
+        ("Stag_Hunt", "stag_hunt/sustained_stag", 3),
+        ("SHSustainedStagConstraint", "stag_hunt/sustained_stag", 3),
+        ("SHHandshakeConstraint", "stag_hunt/handshake", 4),
+        ("SHBothModesConstraint", "stag_hunt/both_modes", 5),
+    ],
+)
+def test_aliases(alias, name, states):
+    assert load_task(alias).name == name
+    assert [automaton.num_states for automaton in jl.make(alias).automata] == [states] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "steps", "batch", "rate", "gamma", "features"),
+    [
+        ("coins", "handcrafted", 200_000, (1, 256), 1e-4, 1.0, 607),
+        ("stag_hunt", "objective", 500_000, (8, 32), 3e-4, 0.99, 6),
+    ],
+)
+def test_published_presets(name, mode, steps, batch, rate, gamma, features):
+    learner = jl.make_learner(name, preset="published")
+    game, settings = learner.game, learner.settings
+    assert (game.options.reward_mode, learner.steps, game.ends_when_settled) == (mode, steps, False)
+    assert (settings.num_envs, settings.rollout_steps) == batch
+    assert (settings.learning_rate, settings.gamma) == (rate, gamma)
+    assert game.reset(jax.random.key(0))[1].obs.vector().shape == (2, features)
+
+
+def test_only_verdict_rewards_cut_training_episodes():
+    assert jl.make_learner("coins").game.ends_when_settled
+    assert not jl.make_learner("coins", reward_mode="handcrafted").game.ends_when_settled
+    assert not jl.make("coins").ends_when_settled
+
+
+@pytest.mark.parametrize("env", ENVIRONMENTS)
+def test_a_bare_setting_name_is_never_ambiguous(env):
+    names = [name for kind in section_types(env).values() for name in kind.names()]
+    assert len(names) == len(set(names))
+
+
+def test_overrides_win_over_the_preset():
+    task = load_task("coins", "published", {"ppo.epochs": 9, "regrow-rate": 0.5, "hidden": 8})
+    assert (task.ppo.epochs, task.parameters.regrow_rate, task.ppo.hidden) == (9, 0.5, (8,))
+    assert task.parameters.observation == "flat"
+
+
+def test_a_new_formula_drops_the_old_ones_threshold_and_shaping():
+    task = load_task("coins", overrides={"formula": "F coin_collected"})
+    assert (task.specs[0].threshold, task.game.handcrafted) == (0.5, "native")
+
+
+def test_a_users_file_and_one_that_extends_it(write):
+    write(OWN, "base.toml")
+    task = load_task(write('extends = "base.toml"\n[ppo]\nepochs = 3', "child.toml"))
+    assert (task.name, task.parameters.max_moves, task.ppo.epochs) == ("stag_hunt/child", 5, 3)
+    assert [(s.formula, s.threshold) for s in task.specs] == [
+        ("F player_0_stag", 0.2),
+        ("G mirrored", 0.7),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("env", "\ufeffenv"),
+        ("\n", " # a comment\r\n"),
+        ("1000000", "1e6"),
+        ("1000000", "1_000_000"),
+        ("stag_hunt", "Stag_Hunt"),
+        ("[parameters]\nmax_moves", "[Parameters]\nMAX_MOVES"),
+    ],
+)
+def test_other_ways_to_write_the_same_file(write, old, new):
+    plain = load_task(write(OWN))
+    assert load_task(str(write(OWN.replace(old, new)))) == plain
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("max_moves", "max_move", "Unknown setting 'max_move'. Did you mean 'max_moves'"),
+        ("max_moves", "epochs", r"'epochs' belongs under \[ppo\]"),
+        ("[training]", "[trainig]", "Did you mean 'training'"),
+        ("= 5", '= "five"', "'max_moves' must be a whole number"),
+        ("= 5", "= 5\nMax_Moves = 6", "'max_moves' is given twice"),
+        ("0.7", "7", "'threshold' must be at most 1"),
+        ("= 5", "=", "invalid TOML.*line 3"),
+        ("stag_hunt", "staghunt", "Did you mean 'stag_hunt'"),
+        ('env = "stag_hunt"', "", "give either 'env'"),
+        ('env = "stag_hunt"', 'extends = "my tâsk.toml"', "extends itself"),
+        ("env =", "format = 2\nenv =", "format 2"),
+        ("formula", "# formula", "needs a 'formula'"),
+    ],
+)
+def test_mistakes_name_the_file(write, old, new, message):
+    with pytest.raises(jl.UserError, match=f"my tâsk.toml: .*{message}"):
+        load_task(write(OWN.replace(old, new)))
+
+
+def test_unreadable_files(write, tmp_path):
+    with pytest.raises(jl.UserError, match="not UTF-8"):
+        load_task(write(OWN.encode("utf-16")))
+    with pytest.raises(jl.UserError, match="cannot read"):
+        load_task(tmp_path / "absent.toml")
+
+
+def test_lists_must_fit_the_agents():
+    with pytest.raises(jl.UserError, match="'threshold' has 3 entries"):
+        jl.make("coins", threshold=[0.1, 0.2, 0.3])
