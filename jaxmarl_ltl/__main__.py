@@ -1,0 +1,3 @@
+from jaxmarl_ltl.cli import main
+
+raise SystemExit(main())

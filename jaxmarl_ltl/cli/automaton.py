@@ -1,0 +1,111 @@
+"""`jaxmarl-ltl automaton`."""
+
+import dataclasses
+import re
+import warnings
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from jaxmarl_ltl._settings import convert
+from jaxmarl_ltl.cli import display
+from jaxmarl_ltl.cli.options import Output
+from jaxmarl_ltl.errors import ObjectiveWarning, UserError, resolve_name, suggest
+from jaxmarl_ltl.games.specs import describe_fixed_verdict
+from jaxmarl_ltl.logic import Automaton, compile_formula, parse_formula
+from jaxmarl_ltl.logic.compiler import Backend
+from jaxmarl_ltl.logic.printing import edges, to_dot, to_hoa
+
+
+@dataclass(frozen=True)
+class ShowAutomaton(Output):
+    """Show a formula's minimal automaton, or check a trace against it."""
+
+    formula: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="FORMULA")]
+    """A finite-trace formula, such as '!a U b'."""
+
+    _: KW_ONLY
+
+    format: Annotated[str, tyro.conf.arg(metavar="NAME")] = "table"
+    """table, hoa or dot."""
+
+    picture: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """Also draw it, as .png, .svg or .pdf."""
+
+    trace: Annotated[str | None, tyro.conf.arg(metavar="TRACE")] = None
+    """Check a trace instead: each step's true atoms, with ';' between steps, as in 'a; ; a,b'."""
+
+    backend: Annotated[str, tyro.conf.arg(metavar="NAME")] = "auto"
+    """auto, spot or builtin. All give the same automaton."""
+
+    def __call__(self) -> None:
+        style = resolve_name("format", self.format, ["table", "hoa", "dot"])
+        if style != "table" and (self.json or self.trace is not None):
+            raise UserError(f"`--format {style}` cannot be combined with --json or --trace.")
+        formula = parse_formula(self.formula)
+        trace = None if self.trace is None else _parse_trace(self.trace, formula.atoms)
+        automaton = compile_formula(formula, convert("backend", self.backend, Backend))
+        if problem := describe_fixed_verdict(automaton):
+            warnings.warn(f"The formula {problem}.", ObjectiveWarning, stacklevel=1)
+        if self.picture is not None:
+            _draw(automaton, str(formula), self.picture)
+
+        if self.json:
+            display.print_json({"formula": str(formula), **_describe(automaton, trace)})
+        elif trace is not None:
+            _print_walk(automaton, trace)
+        elif style == "table":
+            _print_edges(automaton, str(formula))
+        else:
+            print(to_hoa(automaton, str(formula)) if style == "hoa" else to_dot(automaton))
+
+
+def _parse_trace(text: str, atoms: tuple[str, ...]) -> list[list[str]]:
+    trace = [re.findall(r"[^\s,]+", step) for step in text.split(";")]
+    for name in sorted({name for step in trace for name in step} - set(atoms)):
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+            raise UserError(f"Cannot read '{name}' in the trace. Write it like 'a; ; a,b'.")
+        message = f"The formula has no atom '{name}', so it is ignored. {suggest(name, atoms)}"
+        warnings.warn(message, stacklevel=1)
+    return trace
+
+
+def _draw(automaton: Automaton, title: str, path: Path) -> None:
+    from jaxmarl_ltl.viz.automaton import draw_automaton  # Matplotlib is slow to import
+
+    try:
+        draw_automaton(automaton, title, path)
+    except OSError as error:
+        raise UserError(f"Cannot write the picture to {path}: {error.strerror}.") from None
+
+
+def _describe(automaton: Automaton, trace: list[list[str]] | None) -> dict[str, Any]:
+    result = {"states": automaton.num_states, **dataclasses.asdict(automaton)}
+    if trace is not None:
+        result |= {"visited": automaton.run(trace), "accepted": automaton.accepts(trace)}
+    return result
+
+
+def _verdict(automaton: Automaton, state: int) -> str:
+    verdict = "accepting" if automaton.accepting[state] else "rejecting"
+    return f"{verdict} for good" if automaton.sinks[state] else verdict
+
+
+def _print_edges(automaton: Automaton, formula: str) -> None:
+    rows = [
+        (edge.source, _verdict(automaton, edge.source), edge.target, edge.guard(automaton.atoms))
+        for edge in edges(automaton)
+    ]
+    print(f"{formula}\nStates: {automaton.num_states}. State 0 is the start.\n")
+    display.print_table(["state", "verdict", "next", "when"], rows)
+
+
+def _print_walk(automaton: Automaton, trace: list[list[str]]) -> None:
+    letters = ["(start)", *(", ".join(step) or "(none)" for step in trace)]
+    display.print_table(
+        ["step", "true atoms", "state", "verdict"],
+        [(t, letters[t], q, _verdict(automaton, q)) for t, q in enumerate(automaton.run(trace))],
+    )
+    print(f"\nThe trace is {'accepted' if automaton.accepts(trace) else 'rejected'}.")

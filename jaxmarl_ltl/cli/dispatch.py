@@ -1,0 +1,94 @@
+"""Choosing a command, reading its arguments, and reporting mistakes."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import io
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tyro
+
+from jaxmarl_ltl.cli.automaton import ShowAutomaton
+from jaxmarl_ltl.cli.bench import Bench
+from jaxmarl_ltl.cli.evaluate import Evaluate
+from jaxmarl_ltl.cli.listing import ListNames
+from jaxmarl_ltl.cli.run import Train
+from jaxmarl_ltl.errors import ObjectiveWarning, UserError, nearest, resolve_name
+
+PROGRAM = "jaxmarl-ltl"
+COMMANDS: dict[str, Any] = {
+    "list": ListNames,
+    "run": Train,
+    "evaluate": Evaluate,
+    "automaton": ShowAutomaton,
+    "bench": Bench,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", ObjectiveWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except UserError as error:
+        _say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        _say("Interrupted.")
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        _say(f"error: {error}")
+        return 1
+    return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(f"usage: {PROGRAM} COMMAND [--help] ...\n")
+        for name, command in COMMANDS.items():
+            print(f"  {name:<11}{command.__doc__.splitlines()[0]}")
+    elif arguments[0] == "--version":
+        print(PROGRAM, importlib.metadata.version(PROGRAM))
+    else:
+        name = resolve_name("command", arguments[0], COMMANDS)
+        _check_options(COMMANDS[name], arguments[1:])
+        _parse(name, arguments[1:])()
+
+
+def _parse(name: str, arguments: list[str]) -> Callable[[], None]:
+    """The command with its arguments. Tyro's framed complaints become plain ones."""
+    config = (tyro.conf.FlagCreatePairsOff,)
+    try:
+        with contextlib.redirect_stderr(io.StringIO()) as complaint:
+            return tyro.cli(COMMANDS[name], prog=f"{PROGRAM} {name}", args=arguments, config=config)
+    except SystemExit as stop:
+        if not stop.code:  # it printed the help
+            raise
+    lines = (
+        re.sub(r"-{3,}|[─│╭╮╰╯]", "", line).strip() for line in complaint.getvalue().splitlines()
+    )
+    raise UserError("\n  ".join(list(filter(None, lines))[1:]))
+
+
+def _check_options(command: Any, arguments: list[str]) -> None:
+    fields = [f for f in dataclasses.fields(command) if f.kw_only]
+    valid = ["--help", *(f"--{field.name.replace('_', '-')}" for field in fields)]
+    for argument in arguments:
+        if (option := re.match(r"--[\w-]+", argument)) and option[0].replace("_", "-") not in valid:
+            raise UserError(
+                f"Unknown option '{option[0]}'. Did you mean '{nearest(option[0], valid)}'?"
+            )
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)

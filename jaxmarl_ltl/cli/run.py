@@ -1,0 +1,63 @@
+"""`jaxmarl-ltl run`."""
+
+import sys
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+import tyro
+
+from jaxmarl_ltl.cli import display
+from jaxmarl_ltl.cli.options import Number, TaskOptions
+from jaxmarl_ltl.experiments import runs
+from jaxmarl_ltl.experiments.driver import complete_run, plan_run
+
+
+@dataclass(frozen=True)
+class Train(TaskOptions):
+    """Train agents on a task, then measure how often each one's formula holds."""
+
+    task: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="TASK")]
+    """A task id, an environment (for its default task) or a TOML file. See `list`."""
+
+    _: KW_ONLY
+
+    algorithm: Annotated[str, tyro.conf.arg(metavar="NAME")] = "ippo"
+    """The learner. See `list`."""
+
+    seeds: Number = 1
+    """How many seeds to train side by side."""
+
+    seed: Number = 0
+    """The first seed."""
+
+    steps: Number = None
+    """Joint environment steps per seed, in place of the task's budget."""
+
+    episodes: Number = None
+    """Evaluation episodes, in place of the task's."""
+
+    out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
+    """The run folder, in place of one under exports/ that is named after the settings."""
+
+    def __call__(self) -> None:
+        task = self.load(self.task, steps=self.steps, episodes=self.episodes)
+        run = plan_run(task, self.algorithm, self.seeds, self.seed, self.out)
+        stored = runs.is_finished(run)
+        if stored:
+            print(f"{run.path} already holds this run; showing its stored result.", file=sys.stderr)
+        else:
+            bar = display.ProgressBar(run.env_steps)
+            with bar.progress:
+                complete_run(run, bar)
+
+        evaluation, seconds = run.evaluation, run.seconds
+        if self.json:
+            result = display.run_json(run, evaluation)
+            display.print_json(result | {"seconds": seconds, "stored": stored})
+            return
+        print(display.describe_run(run))
+        display.print_evaluation(evaluation)
+        print(
+            "Seconds: " + ", ".join(f"{stage} {time:.1f}" for stage, time in seconds.items()) + "."
+        )
+        print(f"Run folder: {run.path}")

@@ -1,0 +1,95 @@
+"""An automaton as an arc diagram. It needs only Matplotlib, so it works without Graphviz."""
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, FancyArrowPatch
+from matplotlib.path import Path as Curve
+
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.logic import Automaton
+from jaxmarl_ltl.logic.printing import Edge, edges
+
+MAX_EDGES = 100
+_SPACING, _RADIUS = 2.4, 0.3  # in inches
+_INK, _ACCEPTING, _REJECTING, _OPEN = "#222222", "#bfe3c6", "#f3c9c9", "#f2f2f2"
+
+
+def draw_automaton(automaton: Automaton, title: str, path: Path) -> None:
+    """Save the picture in the format that the path's suffix names.
+
+    States lie in a row. Forward edges arch above them and backward edges below.
+    """
+    arcs = edges(automaton)
+    if len(arcs) > MAX_EDGES:
+        raise UserError(
+            f"A picture holds {MAX_EDGES} edges and this automaton has {len(arcs):,}. "
+            "Use `--format dot` and Graphviz."
+        )
+    figure = Figure()
+    formats = figure.canvas.get_supported_filetypes()
+    if path.suffix[1:].lower() not in formats:
+        raise UserError(
+            f"Cannot tell the picture format of '{path}'. End it in .png, .svg or .pdf."
+        )
+
+    abbreviate = any(len(atom) > 12 for atom in automaton.atoms)
+    names = [f"p{i}" if abbreviate else atom for i, atom in enumerate(automaton.atoms)]
+    axes = figure.add_axes((0, 0, 1, 1))
+    heights = [_draw_edge(axes, edge, names) for edge in arcs]
+    for state in range(automaton.num_states):
+        _draw_state(axes, automaton, state)
+    axes.add_patch(FancyArrowPatch((-1, 0), (-_RADIUS, 0), **_ARROW))
+
+    left, right = -1.3, _SPACING * (automaton.num_states - 1) + 1.3
+    bottom, top = min(*heights, 0) - 0.6, max(*heights, 0) + 0.6
+    axes.set(xlim=(left, right), ylim=(bottom, top))
+    axes.set_axis_off()
+    axes.set_title(textwrap.fill(title, int(11 * (right - left))), fontsize=11)
+    if abbreviate:
+        legend = "\n".join(f"{n} = {a}" for n, a in zip(names, automaton.atoms, strict=True))
+        axes.text(left + 0.3, bottom, legend, va="top", fontsize=9, color=_INK)
+    figure.set_size_inches(right - left, top - bottom)
+    figure.savefig(path, dpi=130, bbox_inches="tight")
+
+
+_ARROW: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 14, "color": _INK, "shrinkB": 0}
+
+
+def _draw_state(axes: Axes, automaton: Automaton, state: int) -> None:
+    centre, accepting = (_SPACING * state, 0), automaton.accepting[state]
+    colour = _ACCEPTING if accepting else _REJECTING if automaton.sinks[state] else _OPEN
+    for radius in (_RADIUS, 0.82 * _RADIUS) if accepting else (_RADIUS,):
+        axes.add_patch(Circle(centre, radius, facecolor=colour, edgecolor=_INK, zorder=3))
+    axes.text(*centre, str(state), ha="center", va="center", fontsize=12, zorder=4)
+
+
+def _draw_edge(axes: Axes, edge: Edge, names: list[str]) -> float:
+    """Returns the height that the edge reaches."""
+    source, target = _SPACING * edge.source, _SPACING * edge.target
+    span = edge.target - edge.source
+    if span == 0:
+        points = [
+            (source - 0.15, 0.26),
+            (source - 0.45, 1),
+            (source + 0.45, 1),
+            (source + 0.15, 0.26),
+        ]
+    else:
+        side = np.sign(span)  # above if forward, below if backward
+        height, third = side * (1.35 * abs(span) - 0.9), (target - source) / 4
+        start, end = (source + 0.27 * side, 0.13 * side), (target - 0.27 * side, 0.13 * side)
+        points = [start, (source + third, height), (target - third, height), end]
+    curve = Curve(points, [Curve.MOVETO, *[Curve.CURVE4] * 3])
+    axes.add_patch(FancyArrowPatch(path=curve, **_ARROW))
+
+    x, y = np.array([1, 3, 3, 1]) / 8 @ np.array(points)  # the middle of the Bézier curve
+    label = textwrap.fill(edge.guard(names), 22 * max(1, abs(span)), max_lines=3, placeholder=" …")
+    above = span >= 0
+    offset = 0.05 if above else -0.05
+    axes.text(x, y + offset, label, ha="center", va="bottom" if above else "top", fontsize=9)
+    return float(y)

@@ -1,0 +1,176 @@
+import json
+import subprocess
+import sys
+
+import jax
+import pytest
+from PIL import Image
+
+from jaxmarl_ltl.cli import main
+from jaxmarl_ltl.cli.dispatch import COMMANDS
+from jaxmarl_ltl.cli.options import parse_value
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        try:
+            actual = main(arguments)
+        except SystemExit as exit:
+            actual = exit.code
+        output = capsys.readouterr()
+        assert actual == status, output.err
+        return output
+
+    return run
+
+
+def test_list(cli):
+    names = json.loads(cli("list", "--json").out)
+    assert {"coins", "stag_hunt"} <= set(names["envs"])
+    assert "ippo" in names["algorithms"]
+    assert all(task in cli("list").out for task in names["tasks"])
+
+
+def test_run_then_repeat_then_evaluate(cli):
+    command = ["run", "stag_hunt", "--steps", "2e4", "--seeds", "2", "--episodes", "300"]
+    command += ["--formula", "G {agent}_stag", "--set", "max_moves=2", "--set", "hidden=[8]"]
+
+    first = cli(*command, "--json")
+    result = json.loads(first.out)
+    again = cli(*command)
+    [evaluated] = json.loads(cli("evaluate", result["path"], "--json").out)["runs"]
+    fewer = cli("evaluate", result["path"], "--episodes", "7", "--bound", "hoeffding")
+
+    assert "Training" in first.err
+    assert (result["task"], result["algorithm"]) == ("stag_hunt/sustained_stag", "ippo")
+    assert (result["env_steps"], set(result["seconds"])) == (
+        20480,
+        {"compile", "train", "evaluate"},
+    )
+    assert [len(seed["satisfaction"]) for seed in result["seeds"]] == [2, 2]
+    assert "stored result" in again.err
+    assert "Training" not in again.err
+    for shown in (result["seeds"][1], result["random_play"]):
+        assert f"{shown['satisfaction'][1]:.4f}" in again.out
+    assert evaluated["seeds"] == result["seeds"]
+    assert "7 fresh episodes, 95% Hoeffding" in fewer.out
+
+
+def test_evaluate_uniform_play(cli):
+    command = "evaluate", "stag_hunt", "--policy", "uniform", "--set", "max_moves=4"
+    [run] = json.loads(cli(*command, "--json").out)["runs"]
+    assert run["seeds"][0]["satisfaction"] == pytest.approx([11 / 128] * 2, abs=0.012)
+    assert f"{run['seeds'][0]['satisfaction'][0]:.4f}" in cli(*command).out
+
+
+def test_automaton_as_text(cli):
+    assert "0      rejecting           2     a & !b" in cli("automaton", "!a U b").out
+    assert cli("automaton", "!a U b", "--format", "hoa").out.startswith("HOA: v1\n")
+    assert '0 -> 1 [label="b"]' in cli("automaton", "!a U b", "--format", "dot").out
+    assert "warning: The formula always holds" in cli("automaton", "a | !a").err
+
+
+def test_automaton_checks_a_trace(cli):
+    checked = json.loads(cli("automaton", "!a U b", "--trace", "; a, b;a", "--json").out)
+    assert (checked["visited"], checked["accepted"]) == ([0, 0, 1, 1], True)
+
+    misspelt = cli("automaton", "F goal", "--trace", "gaol")
+    assert "rejected" in misspelt.out
+    assert "Did you mean 'goal'" in misspelt.err
+
+
+def test_automaton_as_a_picture(cli):
+    cli("automaton", "F (a_rather_long_name & X (b & G !c))", "--picture", "dfa.png")
+    with Image.open("dfa.png") as picture:
+        assert (0xBF, 0xE3, 0xC6, 255) in {colour for _, colour in picture.getcolors(10**6)}
+
+
+def test_bench_prints_only_json_although_the_peer_is_noisy():
+    arguments = ["bench", "stag_hunt", "--envs", "4", "--steps", "2", "--repeats", "1", "--json"]
+    done = subprocess.run(
+        [sys.executable, "-m", "jaxmarl_ltl", *arguments], capture_output=True, check=True
+    )
+    ours, peer = json.loads(done.stdout)["results"]
+    basis = json.loads(done.stdout)["basis"]
+    assert ours["yardsticks"] == pytest.approx(ours[basis] / peer[basis])
+
+
+def test_bench_without_the_peer(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jaxmarl", None)
+    output = cli("bench", "stag_hunt", "--envs", "4", "--steps", "2", "--repeats", "1")
+    assert "pip install jaxmarl" in output.err
+    assert output.out.splitlines()[-1].startswith("stag_hunt/sustained_stag  flat")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help(cli, command):
+    assert command in cli("--help").out
+    assert "--json" in cli(command, "--help").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["rnu"], "Unknown command 'rnu'. Did you mean 'run'?"),
+        (["run"], "TASK"),
+        (["run", "coin"], "Unknown task 'coin'. Did you mean 'coins'?"),
+        (["run", "coins", "extra"], "extra"),
+        (["run", "stag_hunt/handshak"], "Did you mean 'stag_hunt/handshake'?"),
+        (["run", "coins", "--stesp", "5"], "Unknown option '--stesp'. Did you mean '--steps'?"),
+        (["run", "coins", "--steps"], "--steps"),
+        (["run", "coins", "--steps", "many"], "'steps' must be a whole number"),
+        (["run", "coins", "--steps", "0"], "'steps' must be at least 1"),
+        (["run", "coins", "--steps", "1e30"], "2^31 updates"),
+        (["run", "coins", "--seeds", "-1"], "'seeds' must be at least 1"),
+        (["run", "coins", "--algorithm", "ppo"], "Did you mean 'ippo'?"),
+        (["run", "coins", "--preset", "publish"], "Did you mean 'published'?"),
+        (["run", "coins", "--set", "learning_rat=1"], "Did you mean 'learning_rate'?"),
+        (["run", "coins", "--set", "reward_mode=erly"], "Did you mean 'early'?"),
+        (["run", "coins", "--set", "gamma"], "KEY=VALUE"),
+        (
+            ["run", "coins", "--formula", "F coin_colected"],
+            "position 3. Did you mean 'coin_collected'?",
+        ),
+        (["run", "coins", "--formula", "F {agnet}_coin_collected"], "Did you mean '{agent}'?"),
+        (["run", "coins", "--formula", "F (terminal"], "Unclosed '(' at position 3"),
+        (["evaluate"], "Name a run folder"),
+        (["evaluate", "nowhere"], "not a run folder"),
+        (["evaluate", "nowhere", "--set", "gamma=1"], "need --policy"),
+        (["automaton", "X " * 201 + "a"], "nesting limit of 200"),
+        (["automaton", "a", "--format", "hao"], "Did you mean 'hoa'?"),
+        (["automaton", "a", "--trace", "{a}"], "Cannot read '{a}'"),
+        (["automaton", "a", "--picture", "dfa.doc"], "picture format"),
+        (["automaton", "a", "--picture", "absent/dfa.png"], "Cannot write"),
+        (["bench", "--envs", "0"], "'envs' must be at least 1"),
+    ],
+    ids=lambda value: " ".join(value)[:50] if isinstance(value, list) else "",
+)
+def test_mistakes_exit_2_before_anything_is_compiled_or_written(
+    cli, tmp_path, caplog, arguments, message
+):
+    with jax.log_compiles():
+        output = cli(*arguments, status=2)
+
+    assert output.err.startswith("error: ")
+    assert message in output.err
+    assert not output.out
+    assert "XLA compilation" not in caplog.text
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1e6", 1e6),
+        ("1_000", 1000),
+        (".5", 0.5),
+        ("True", True),
+        ("[8, 8]", [8, 8]),
+        ("F a", "F a"),
+    ],
+)
+def test_values_on_the_command_line(text, value):
+    assert parse_value(text) == value
