@@ -1,0 +1,37 @@
+# `make demo` and `make test` build the environment in .venv on first use.
+# CONDA= (empty) forces a plain venv, which has no Spot.
+VENV ?= .venv
+PYTHON ?= python3
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench install
+
+demo: install
+	$(BIN)/jaxmarl-ltl run coins
+
+test: install
+	$(BIN)/pytest -n 2
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/jaxmarl-ltl bench
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(BIN)/python:
+ifeq ($(CONDA),)
+	$(PYTHON) -m venv $(VENV)
+else
+	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+		"$(CONDA)" env create --quiet --prefix "$(abspath $(VENV))" --file environment.yml
+endif
