@@ -47,13 +47,12 @@ class TaskOptions(Output):
     """One of the task's presets, such as 'published'."""
 
     formula: Annotated[tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="F")] = ()
-    """Replace the objective: once for all agents, with {agent} for each one's name, or once per
-    agent."""
+    """Replace the objective: once per agent, or once for all, with {agent} for the name."""
 
     set: Annotated[
         tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="KEY=VALUE")
     ] = ()
-    """Override any setting of the task file. May be repeated."""
+    """Override any setting of the task file."""
 
     def load(self, task: str, **flags: Any) -> Task:
         """The task with these options, and with any flags that are not None."""

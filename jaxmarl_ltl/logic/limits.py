@@ -7,7 +7,7 @@ MAX_STATES = 10_000
 
 # A compiler learns the minimal size only at the end, so its work needs bounds of its own.
 MAX_UNMINIMISED_STATES = 2 * MAX_STATES
-MAX_DIAGRAM_OPERATIONS = 1_500_000
+MAX_DIAGRAM_OPERATIONS = 600_000
 MAX_SPOT_CPU_SECONDS = 3
 
 
