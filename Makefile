@@ -2,7 +2,7 @@
 # CONDA= (empty) forces a plain venv, which has no Spot.
 VENV ?= .venv
 PYTHON ?= python3
-CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench install
@@ -25,7 +25,7 @@ bench: install
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,bench]'
 	touch $@
 
 $(BIN)/python:
