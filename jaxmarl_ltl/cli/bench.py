@@ -14,6 +14,15 @@ from jaxmarl_ltl.cli.options import Number, TaskOptions
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.experiments.benchmark import YARDSTICK, game_workload, measure, yardstick_workload
 
+_COLUMNS = {  # title and format, by JSON key
+    "name": ("name", ""),
+    "observation": ("observation", ""),
+    "steps_per_second": ("steps/s", ",.0f"),
+    "steps_per_cpu_second": ("steps/CPU-s", ",.0f"),
+    "compile_seconds": ("compile s", ".1f"),
+    "yardsticks": ("yardsticks", ".2f"),
+}
+
 
 @dataclass(frozen=True)
 class Bench(TaskOptions):
@@ -50,33 +59,32 @@ class Bench(TaskOptions):
         device = jax.devices()[0]
         # CPU-seconds resist a busy machine, but say nothing about work done on an accelerator.
         basis = "steps_per_cpu_second" if device.platform == "cpu" else "steps_per_second"
-        rows: list[dict[str, Any]] = [
-            {
+        rows = {
+            name: {
                 "name": name,
-                "observation": display.task_json(tasks[name])["observation"]
-                if name in tasks
-                else None,
+                "observation": None,
                 **dataclasses.asdict(speed),
-                "yardsticks": getattr(speed, basis) / getattr(speeds[YARDSTICK], basis)
-                if yardstick
-                else None,
+                "yardsticks": None,
             }
             for name, speed in speeds.items()
-        ]
+        }
+        for name, row in rows.items():
+            if name in tasks:
+                row["observation"] = tasks[name].observation
+            if yardstick:
+                row["yardsticks"] = row[basis] / rows[YARDSTICK][basis]
+
         if self.json:
             setup = {"device": device.device_kind, "jax": jax.__version__, "basis": basis}
-            display.print_json(setup | sizes | {"results": rows})
-            return
-        print(f"{sizes['envs']:,} environments on {device.device_kind}, JAX {jax.__version__}\n")
-        header = ["name", "observation", "steps/s", "steps/CPU-s", "compile s", "yardsticks"]
-        styles = ["", "", ",.0f", ",.0f", ".1f", ".2f"]
-        display.print_table(
-            header,
-            [
-                [
-                    "-" if v is None else format(v, s)
-                    for v, s in zip(row.values(), styles, strict=True)
-                ]
-                for row in rows
-            ],
-        )
+            display.print_json(setup | sizes | {"results": list(rows.values())})
+        else:
+            print(
+                f"{sizes['envs']:,} environments on {device.device_kind}, JAX {jax.__version__}\n"
+            )
+            display.print_table(
+                [title for title, _ in _COLUMNS.values()], map(_cells, rows.values())
+            )
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    return ["-" if row[k] is None else format(row[k], style) for k, (_, style) in _COLUMNS.items()]

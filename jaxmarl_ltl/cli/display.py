@@ -12,7 +12,6 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from jaxmarl_ltl.evaluation import Satisfaction
 from jaxmarl_ltl.experiments import Evaluation, Run
 from jaxmarl_ltl.experiments.driver import Observer
-from jaxmarl_ltl.experiments.task import Task
 from jaxmarl_ltl.learners.loop import CurvePoint
 
 _BOUNDS = {"clopper_pearson": "Clopper-Pearson", "hoeffding": "Hoeffding"}
@@ -32,7 +31,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def run_json(run: Run, evaluation: Evaluation) -> dict[str, Any]:
     return {
-        **task_json(run.task),
+        "task": run.task.name,
+        "preset": run.task.preset,
+        "observation": run.task.observation,
+        "reward_mode": run.task.game.reward_mode,
         "algorithm": run.algorithm,
         "path": str(run.path),
         "env_steps": run.env_steps,
@@ -40,25 +42,14 @@ def run_json(run: Run, evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def task_json(task: Task) -> dict[str, Any]:
-    return {
-        "task": task.name,
-        "preset": task.preset,
-        "observation": getattr(task.parameters, "observation", None),
-        "reward_mode": task.game.reward_mode,
-    }
-
-
 def describe_run(run: Run) -> str:
-    facts = task_json(run.task)
-    preset = f" ({facts['preset']} preset)" if facts["preset"] else ""
-    reward = facts["reward_mode"]
-    if reward == "handcrafted":
-        reward += f" ({run.task.game.handcrafted})"
-    observation = f", {facts['observation']} observation" if facts["observation"] else ""
+    task, options = run.task, run.task.game
+    preset = f" ({task.preset} preset)" if task.preset else ""
+    shaping = f" ({options.handcrafted})" if options.reward_mode == "handcrafted" else ""
+    observation = f", {task.observation} observation" if task.observation else ""
     return (
-        f"{run.task.name}{preset}: {run.algorithm}, {run.env_steps:,} steps per seed, "
-        f"{reward} reward{observation}"
+        f"{task.name}{preset}: {run.algorithm}, {run.env_steps:,} steps per seed, "
+        f"{options.reward_mode} reward{shaping}{observation}"
     )
 
 

@@ -91,6 +91,11 @@ class Task:
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
+    @property
+    def observation(self) -> str | None:
+        """The encoding, if the environment offers a choice. Every reported figure names it."""
+        return getattr(self.parameters, "observation", None)
+
     @cached_property
     def specs(self) -> tuple[SpecPair, ...]:
         return tuple(self.objective.specs(self.parameters.agents))

@@ -120,9 +120,7 @@ class IPPO:
             self.game, act, state.episodes, rollout_key, self.budget.rollout_steps
         )
         samples = self._samples(state.params, window)
-        learns = (
-            jnp.ones(self.game.num_agents, bool) if trainable is None else jnp.asarray(trainable)
-        )
+        learns = jnp.asarray([True] * self.game.num_agents if trainable is None else trainable)
 
         def descend(state: PPOState, rows: Array) -> tuple[PPOState, dict[str, Array]]:
             return self._descend(state, jax.tree.map(lambda x: x[:, rows], samples), learns)
@@ -155,7 +153,8 @@ class IPPO:
         def values_of(critic: Any, obs: Observation) -> Float[Array, "steps envs agents"]:
             return jax.vmap(self._value, in_axes=(0, 2, 0), out_axes=2)(critic, obs, self._agents)
 
-        # A step's successor is the next step's start, except where an episode was cut short.
+        # A step leads to the next step's start, unless the episode ended. The critic reads final
+        # observations only if some ending is an interruption, whose discount is not zero.
         values = values_of(params["critic"], window.obs)
         last = values_of(params["critic"], jax.tree.map(lambda x: x[-1:], result.final_obs))
         next_values = replace_if(
