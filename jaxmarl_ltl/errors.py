@@ -1,7 +1,8 @@
 """Errors and warnings that are addressed to the user."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class UserError(ValueError):
@@ -14,6 +15,15 @@ class FormulaError(UserError):
 
 class ObjectiveWarning(UserWarning):
     """An objective whose verdict cannot depend on what the agents do."""
+
+
+@contextlib.contextmanager
+def located(place: object) -> Iterator[None]:
+    """Start the message of any `UserError` with where the mistake is, keeping its class."""
+    try:
+        yield
+    except UserError as error:
+        raise type(error)(f"{place}: {error}") from None
 
 
 def nearest(name: str, valid: Iterable[str]) -> str | None:

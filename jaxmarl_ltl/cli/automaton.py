@@ -16,6 +16,7 @@ from jaxmarl_ltl.errors import ObjectiveWarning, UserError, resolve_name, sugges
 from jaxmarl_ltl.games.specs import describe_fixed_verdict
 from jaxmarl_ltl.logic import Automaton, compile_formula, parse_formula
 from jaxmarl_ltl.logic.compiler import Backend
+from jaxmarl_ltl.logic.parser import ATOM_NAME
 from jaxmarl_ltl.logic.printing import edges, to_dot, to_hoa
 
 
@@ -65,7 +66,7 @@ class ShowAutomaton(Output):
 def _parse_trace(text: str, atoms: tuple[str, ...]) -> list[list[str]]:
     trace = [re.findall(r"[^\s,]+", step) for step in text.split(";")]
     for name in sorted({name for step in trace for name in step} - set(atoms)):
-        if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        if not ATOM_NAME.fullmatch(name):
             raise UserError(f"Cannot read '{name}' in the trace. Write it like 'a; ; a,b'.")
         message = f"The formula has no atom '{name}', so it is ignored. {suggest(name, atoms)}"
         warnings.warn(message, stacklevel=1)

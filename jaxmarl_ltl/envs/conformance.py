@@ -45,8 +45,7 @@ def check_env(env: Environment, *, episodes: int = 4, steps: int = 32, seed: int
         _require(mask.any(axis=-1).all(), "an agent has no legal action")
         _require(np.isfinite(global_state).all(), "the global state is not finite")
         _require(np.isfinite(outcome.rewards).all(), "a reward is not finite")
-        ended = outcome.terminated | outcome.truncated
-        _require(t != env.horizon or ended.all(), "an episode outlasts the horizon")
+        _require(t != env.horizon or outcome.done.all(), "an episode outlasts the horizon")
     _check_observations(env, jax.jit(jax.vmap(lambda key: env.observe(env.reset(key))))(keys[0]))
 
     if any(map(env.provides, ["state_key", "reset_support", "noise_support"])):
@@ -115,8 +114,7 @@ def _play(env: Environment, keys: PRNGKeyArray, *, batch: bool) -> list[_Step]:
         actions = jax.random.categorical(action_key, jnp.log(env.action_mask(state)))
         state, outcome = env.step(step_key, state, actions)
         seen = env.observe(state), env.action_mask(state), env.global_state(state)
-        ended = outcome.terminated | outcome.truncated
-        after = jax.lax.cond(ended, env.reset, lambda _: state, reset_key)
+        after = jax.lax.cond(outcome.done, env.reset, lambda _: state, reset_key)
         return after, _Step(state, outcome, *seen)
 
     def episode(function: Any, state: Any, step_keys: PRNGKeyArray) -> list[_Step]:

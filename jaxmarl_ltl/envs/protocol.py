@@ -26,6 +26,10 @@ class Outcome:
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]
 
+    @property
+    def done(self) -> Bool[Array, ""]:
+        return self.terminated | self.truncated
+
 
 @dataclass(frozen=True)
 class Box:

@@ -106,18 +106,18 @@ def _play(
             strict=True,
         )
         state, outcome = game.advance(keys[0], lane.state, jnp.stack(actions))
-        done = outcome.terminated | outcome.truncated
-        row = jnp.where(done, lane.episode, _EPISODES_PER_CALL)  # out of range unless it ended
+        row = jnp.where(outcome.done, lane.episode, _EPISODES_PER_CALL)  # dropped unless it ended
         lane = _Lane(lane.episode, lane.key, state, carries)
-        lane = replace_if(done, lane, start, lane.episode + _LANES, *fresh)
+        lane = replace_if(outcome.done, lane, start, lane.episode + _LANES, *fresh)
         return lane, row, game.monitors.accepting(state.monitors)
 
     def step_all(carry: tuple[_Lane, Array]) -> tuple[_Lane, Array]:
         lanes, rows, held = jax.vmap(step)(carry[0])
         return lanes, carry[1].at[rows].set(held, mode="drop")
 
+    def unfinished(carry: tuple[_Lane, Array]) -> Array:
+        return (carry[0].episode < count).any()
+
     lanes = jax.vmap(lambda episode: start(episode, *fresh))(jnp.arange(_LANES))
     verdicts = jnp.zeros((_EPISODES_PER_CALL, game.num_agents), bool)
-    return jax.lax.while_loop(lambda c: (c[0].episode < count).any(), step_all, (lanes, verdicts))[
-        1
-    ]
+    return jax.lax.while_loop(unfinished, step_all, (lanes, verdicts))[1]

@@ -23,6 +23,7 @@ from jaxmarl_ltl.experiments import storage
 from jaxmarl_ltl.experiments.report import Evaluation
 from jaxmarl_ltl.experiments.task import Task
 from jaxmarl_ltl.games import Game, Policy
+from jaxmarl_ltl.learners.learner import Learner
 from jaxmarl_ltl.learners.loop import Trained
 from jaxmarl_ltl.logic.automaton import automaton_from_json
 
@@ -59,7 +60,7 @@ class Run:
         if agent not in range(len(agents)):
             raise UserError(f"The game has no agent {agent}; they are 0 to {len(agents) - 1}.")
         params = take(self._params, 0 if seed is None else self.seeds.index(seed))
-        return self.task.make_learner(self.algorithm, self.game).policy(params, agent)
+        return self._learner.policy(params, agent)
 
     def profile(self, seed: int | None = None) -> list[Policy]:
         """Every agent's policy from one seed."""
@@ -82,6 +83,10 @@ class Run:
         """The learning curves as a structured array, with a row per point, seed and agent."""
         with storage.reading(self.path / _CURVES):
             return np.genfromtxt(self.path / _CURVES, None, delimiter=",", names=True, ndmin=1)
+
+    @cached_property
+    def _learner(self) -> Learner:
+        return self.task.make_learner(self.algorithm, self.game)
 
     @cached_property
     def _params(self) -> Any:

@@ -11,7 +11,7 @@ import filelock
 import flax.serialization
 import jax
 
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.errors import UserError, located
 
 LOCK = ".lock"
 PARTIAL = ".partial"
@@ -53,9 +53,10 @@ def read_json(path: Path) -> Any:
 def reading(path: Path) -> Iterator[None]:
     """Report a file that is missing, cut short or of the wrong shape."""
     try:
-        yield
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+        with located(path):
+            yield
+    except UserError:  # a ValueError too, but already explained
+        raise
     except (OSError, ValueError, LookupError, TypeError) as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
         raise UserError(f"{path} is missing or damaged ({cause}).") from error

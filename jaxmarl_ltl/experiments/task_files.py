@@ -1,17 +1,16 @@
 """Finding and reading TOML task files, and layering presets and overrides on them."""
 
-import contextlib
 import functools
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxmarl_ltl._settings import convert
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
-from jaxmarl_ltl.errors import UserError, resolve_name, suggest
+from jaxmarl_ltl.errors import UserError, located, resolve_name, suggest
 from jaxmarl_ltl.experiments.task import COMMON_SECTIONS, Task, section_types
 
 FORMAT = 1
@@ -73,7 +72,7 @@ def shipped_tasks() -> dict[str, Path]:
 
 
 def read_task_file(path: Path, extended_by: tuple[Path, ...] = ()) -> TaskFile:
-    with _errors_naming(path):
+    with located(path):
         if path.resolve() in extended_by:
             raise UserError("the file extends itself.")
         try:
@@ -163,11 +162,3 @@ def _table(title: str, value: Any) -> dict[str, Any]:
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise UserError(f"'{repeated[0]}' is given twice.")
     return dict(zip(keys, value.values(), strict=True))
-
-
-@contextlib.contextmanager
-def _errors_naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None

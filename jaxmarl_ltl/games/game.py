@@ -115,7 +115,7 @@ class Game:
         """Take one step, and start a new episode if it was the last."""
         spare_key = jax.random.clone(key)
         final, outcome = self.advance(key, state, actions)
-        state = replace_if(outcome.terminated | outcome.truncated, final, self._restart, spare_key)
+        state = replace_if(outcome.done, final, self._restart, spare_key)
         return state, self._timestep(state, final, outcome)
 
     def advance(
@@ -124,19 +124,18 @@ class Game:
         """Take one step without resetting or observing. The outcome has the game's rewards."""
         env_state, outcome = self.env.step(key, state.env, actions)
         monitors = self.monitors.step(state.monitors, outcome.labels)
-        terminated = outcome.terminated
         if self.ends_when_settled:
-            terminated |= self.monitors.settled(monitors).all() & ~outcome.truncated
-        done = terminated | outcome.truncated
+            cut = self.monitors.settled(monitors).all() & ~outcome.truncated
+            outcome = dataclasses.replace(outcome, terminated=outcome.terminated | cut)
 
         memory = state.memory
         if self.options.reward_mode == "handcrafted":
-            rewards, memory = self._shaped(outcome, done, memory)
+            rewards, memory = self._shaped(outcome, memory)
         elif self.options.reward_mode == "early":
             rewards = self._winning(monitors) - (state.step > 0) * self._winning(state.monitors)
         else:
-            rewards = done * self._winning(monitors)
-        outcome = Outcome(rewards, outcome.labels, terminated, outcome.truncated)
+            rewards = outcome.done * self._winning(monitors)
+        outcome = dataclasses.replace(outcome, rewards=rewards)
         return GameState(env_state, monitors, memory, state.step + 1), outcome
 
     def observe(self, state: GameState) -> Observation:
@@ -168,7 +167,7 @@ class Game:
 
     def _timestep(self, state: GameState, final: GameState, outcome: Outcome) -> TimeStep:
         # Under jit, the fields that a caller does not read are never computed.
-        done = outcome.terminated | outcome.truncated
+        done = outcome.done
         return TimeStep(
             obs=self.observe(state),
             mask=self.action_mask(state),
@@ -194,11 +193,11 @@ class Game:
         wanted = np.array([spec.maximises for spec in self.specs])
         return (self.monitors.accepting(monitors) == wanted).astype(jnp.float32)
 
-    def _shaped(self, outcome: Outcome, done: Array, memory: Array) -> tuple[Array, Array]:
+    def _shaped(self, outcome: Outcome, memory: Array) -> tuple[Array, Array]:
         pay = SHAPINGS[self.options.handcrafted].pay
         labels = dict(zip(self.env.atoms, outcome.labels, strict=True))
         paid = [
-            pay(Events(agent, labels, outcome.rewards[i], done), memory[i])
+            pay(Events(agent, labels, outcome.rewards[i]), memory[i])
             for i, agent in enumerate(self.agents)
         ]
         rewards, memories = zip(*paid, strict=True)

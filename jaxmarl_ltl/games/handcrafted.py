@@ -14,7 +14,6 @@ class Events:
     agent: str
     labels: Mapping[str, Bool[Array, ""]]
     native_reward: Float[Array, ""]
-    done: Bool[Array, ""]
 
     def __getitem__(self, atom: str) -> Bool[Array, ""]:
         return self.labels[atom.format(agent=self.agent)]

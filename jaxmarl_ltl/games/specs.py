@@ -7,7 +7,7 @@ from typing import Literal
 
 from jaxmarl_ltl._settings import Probability, Settings
 from jaxmarl_ltl.envs import Environment
-from jaxmarl_ltl.errors import FormulaError, ObjectiveWarning, UserError, suggest
+from jaxmarl_ltl.errors import ObjectiveWarning, UserError, located, suggest
 from jaxmarl_ltl.logic import Automaton, compile_formula, parse_formula
 
 Comparator = Literal[">=", ">", "<=", "<"]
@@ -58,10 +58,8 @@ def one_per_agent(specs: Sequence[SpecPair], agents: Sequence[str]) -> tuple[Spe
 
 def compile_spec(spec: SpecPair, env: Environment) -> Automaton:
     """The spec's automaton, with a warning if play cannot affect its verdict."""
-    try:
+    with located(f"In the objective of {spec.agent_id}"):
         automaton = compile_formula(parse_formula(spec.formula, env.atoms))
-    except FormulaError as error:
-        raise FormulaError(f"In the objective of {spec.agent_id}: {error}") from None
     if problem := describe_fixed_verdict(automaton, env.horizon):
         message = f"The objective of {spec.agent_id}, {spec.formula}, {problem}."
         warnings.warn(message, ObjectiveWarning, stacklevel=4)

@@ -58,7 +58,7 @@ _TOKEN = re.compile(
     rf"(?P<prefixes>(?:X\[!\])+|(?:{_PREFIX_LETTER})+(?!\w))"
     rf"|{'|'.join(map(re.escape, _SYMBOLS))}|\w+|\S"
 )
-_ATOM = re.compile(r"[a-z][a-z0-9_]*")
+ATOM_NAME = re.compile(r"[a-z][a-z0-9_]*")
 
 
 def parse_formula(text: str, atoms: Sequence[str] | None = None) -> Formula:
@@ -158,7 +158,7 @@ class _Parser:
             self.operands[-top.arity :] = [formula]
 
     def _atom(self, name: str, position: int) -> Formula:
-        if not _ATOM.fullmatch(name):
+        if not ATOM_NAME.fullmatch(name):
             raise self._error(f"Cannot read '{name}'", position, self._atom_hint(name))
         if self.valid_atoms is not None and name not in self.valid_atoms:
             raise self._error(f"Unknown atom '{name}'", position, self._atom_hint(name))
@@ -176,11 +176,11 @@ class _Parser:
             )
         if self.valid_atoms is not None and re.match(r"\w", word):
             return suggest(word, self.valid_atoms)
-        if glued := re.fullmatch(rf"(WX|[XFG])({_ATOM.pattern})", word):
+        if glued := re.fullmatch(rf"(WX|[XFG])({ATOM_NAME.pattern})", word):
             return f"Did you mean '{word.lower()}' or '{glued[1]} {glued[2]}'?"
-        if _ATOM.fullmatch(word.lower()):
+        if ATOM_NAME.fullmatch(word.lower()):
             return f"Atoms are in lower case. Did you mean '{word.lower()}'?"
-        return f"Atoms match {_ATOM.pattern}."
+        return f"Atoms match {ATOM_NAME.pattern}."
 
     def _check_nesting(self, depth: int, position: int) -> None:
         if depth > MAX_NESTING:
