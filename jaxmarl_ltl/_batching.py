@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, ArrayLike, Bool
 
 T = TypeVar("T")
 
@@ -16,9 +16,22 @@ def take(tree: Any, index: int) -> Any:
     return jax.tree.map(lambda x: x[index], tree)
 
 
-def lookup(table: Array | np.ndarray, index: Array) -> Array:
+def lookup(table: ArrayLike, index: Array) -> Array:
     """`table[index]`, with indices clamped instead of wrapped and masked."""
     return jnp.asarray(table).at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def put(array: Array, indices: Array, values: ArrayLike) -> Array:
+    """`array` with `values` at `indices`. A negative index is skipped."""
+    written = jnp.asarray(values).astype(array.dtype)
+    return array.at[indices].set(written, mode="drop", wrap_negative_indices=False)
+
+
+def in_player_order(
+    act: Callable[[T, Array], tuple[T, Any]], start: T, players: int
+) -> tuple[T, Any]:
+    """Scan over player numbers. Small teams are unrolled, which lets their turns fuse."""
+    return jax.lax.scan(act, start, jnp.arange(players), unroll=players <= 8)
 
 
 def replace_if(flag: Bool[Array, ""], usual: T, compute: Callable[..., T], *arguments: Any) -> T:

@@ -6,7 +6,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 
 class Stream(enum.IntEnum):
@@ -42,6 +42,34 @@ def uniforms(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "..."]:
     return (x >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
 
 
-def pick(uniform: Float[Array, "*shape"], count: int) -> Int[Array, "*shape"]:
+def uniform_arrays(key: PRNGKeyArray, *shapes: tuple[int, ...]) -> list[Float[Array, "..."]]:
+    """Several independent arrays of `uniforms` from one key."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    parts = jnp.split(uniforms(key, (int(ends[-1]),)), ends[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def pick(uniform: Float[Array, "*shape"], count: ArrayLike) -> Int[Array, "*shape"]:
     """Turn uniform draws into integers in [0, count)."""
     return (uniform * count).astype(jnp.int32)
+
+
+def deal(uniform: Float[Array, "draws"], count: ArrayLike) -> Int[Array, "draws"]:
+    """Distinct integers in [0, count): each draw picks among those that earlier ones left."""
+    later = jnp.arange(len(uniform))
+
+    def skip_taken(ranks: Array, i: Array) -> tuple[Array, None]:
+        return ranks + ((later > i) & (ranks >= ranks[i])), None
+
+    ranks = pick(uniform, count - later)
+    return jax.lax.scan(skip_taken, ranks, later, reverse=True, unroll=len(later) <= 8)[0]
+
+
+def nth(eligible: Bool[Array, "options"], ranks: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """The indices of the eligible options of these ranks. With too few, one past the end."""
+    return (jnp.cumsum(eligible, dtype=jnp.int32) <= ranks[..., None]).sum(axis=-1)
+
+
+def choose(uniform: Float[Array, ""], eligible: Bool[Array, "options"]) -> Int[Array, ""]:
+    """The index of a uniformly chosen eligible option. With none, one past the end."""
+    return nth(eligible, pick(uniform, eligible.sum()))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt8, UInt32
 
 from jaxmarl_ltl._settings import Settings
 from jaxmarl_ltl.errors import UserError
@@ -57,6 +57,9 @@ class Environment(Settings, ABC, Generic[State, Noise]):
 
     version: ClassVar[int]
     """Rises whenever behaviour changes. Every run stores it."""
+
+    idle_action: ClassVar[int] = 0
+    """What an adapter plays for an agent that gives no action."""
 
     @property
     @abstractmethod
@@ -138,6 +141,18 @@ class Environment(Settings, ABC, Generic[State, Noise]):
         """The atoms that each agent's obligations may use."""
         return None
 
+    def info(self, state: State, rewards: Float[Array, "agents"]) -> dict[str, Array]:
+        """Extras for an adapter's `infos`, each with a leading agent axis."""
+        return {}
+
+    def frame(self, state: State) -> UInt8[Array, "height width 3"]:
+        """A picture of the whole situation."""
+        raise NotImplementedError(f"{type(self).__name__} has no picture.")
+
+    def legend(self, state: State) -> dict[str, UInt8[Array, "side side 3"]]:
+        """How each agent, and each kind of thing, looks in a frame."""
+        return {}
+
     def initial_labels(self, state: State) -> Bool[Array, "atoms"]:
         """The labels of a reset state, which safety monitors read."""
         raise NotImplementedError(f"{type(self).__name__} does not label its reset state.")
@@ -161,3 +176,16 @@ class Environment(Settings, ABC, Generic[State, Noise]):
 
 def player_names(count: int) -> tuple[str, ...]:
     return tuple(f"player_{i}" for i in range(count))
+
+
+def settle_encoding(env: Any) -> None:
+    """Fold `flatten_observations`, the published spelling, into the `observation` parameter."""
+    flatten, encoding = env.flatten_observations, env.observation
+    if flatten and encoding == "rgb":
+        raise UserError(
+            "RGB observations cannot be flat. Drop 'flatten_observations', or choose "
+            "observation='flat' for the vector of codes."
+        )
+    if flatten or (flatten is False and encoding == "flat"):
+        object.__setattr__(env, "observation", "flat" if flatten else "structured")
+    object.__setattr__(env, "flatten_observations", None)

@@ -2,12 +2,25 @@
 
 from typing import Any
 
+from jaxmarl_ltl.envs.chemistry import Chemistry
 from jaxmarl_ltl.envs.coins import Coins
+from jaxmarl_ltl.envs.gift_refinements import GiftRefinements
+from jaxmarl_ltl.envs.harvest import Harvest
 from jaxmarl_ltl.envs.protocol import Environment
+from jaxmarl_ltl.envs.pursuit import Pursuit
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
+from jaxmarl_ltl.envs.territory import Territory
 from jaxmarl_ltl.errors import resolve_name
 
-ENVIRONMENTS: dict[str, type[Environment]] = {"coins": Coins, "stag_hunt": StagHunt}
+ENVIRONMENTS: dict[str, type[Environment]] = {
+    "coins": Coins,
+    "stag_hunt": StagHunt,
+    "pursuit": Pursuit,
+    "territory": Territory,
+    "harvest": Harvest,
+    "chemistry": Chemistry,
+    "gift_refinements": GiftRefinements,
+}
 
 
 def make_env(name: str, **parameters: Any) -> Environment:

@@ -1,11 +1,8 @@
 """Stepping speed, measured beside a fixed peer so that noisy machines still give a fair ratio."""
 
-import contextlib
-import io
 import statistics
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxmarl_ltl._optional import import_jaxmarl
 from jaxmarl_ltl.games import Game
 
 YARDSTICK = "JaxMARL coin_game"
@@ -54,10 +52,7 @@ def game_workload(game: Game) -> Workload:
 
 def yardstick_workload() -> Workload | None:
     """JaxMARL's 3×3 coin game, or None if JaxMARL is not installed."""
-    try:
-        with _silenced():
-            import jaxmarl
-    except ImportError:
+    if (jaxmarl := import_jaxmarl()) is None:
         return None
     env = jaxmarl.make("coin_game")
 
@@ -71,17 +66,6 @@ def yardstick_workload() -> Workload | None:
         return state, (obs, rewards, done["__all__"])
 
     return Workload(reset, step, env.num_agents, env.action_space(env.agents[0]).n)
-
-
-@contextlib.contextmanager
-def _silenced() -> Iterator[None]:
-    """JaxMARL prints when imported, after pointing both streams at Python's original ones."""
-    streams = {name: getattr(sys, name) for name in ("stdout", "stderr", "__stdout__")}
-    vars(sys).update(stdout=io.StringIO(), __stdout__=io.StringIO())
-    try:
-        yield
-    finally:
-        vars(sys).update(streams)
 
 
 def measure(

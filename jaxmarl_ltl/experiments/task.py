@@ -20,7 +20,10 @@ from jaxmarl_ltl.learners.learner import Learner, Steps
 
 @dataclass(frozen=True)
 class Objectives(Settings):
-    """Each field has one entry for all agents, or one entry per agent."""
+    """Each field has one entry for all agents, or one entry per agent.
+
+    A final "..." gives the formula before it to all remaining agents.
+    """
 
     formula: tuple[str, ...] = ()
     threshold: tuple[Probability, ...] = (0.5,)
@@ -29,6 +32,8 @@ class Objectives(Settings):
     def specs(self, agents: Sequence[str]) -> list[SpecPair]:
         columns = []
         for name, entries in dataclasses.asdict(self).items():
+            if entries[-1:] == ("...",) and 1 < len(entries) <= len(agents) + 1:
+                entries = entries[:-1] + entries[-2:-1] * (len(agents) + 1 - len(entries))
             if len(entries) not in (1, len(agents)):
                 raise UserError(
                     f"'{name}' has {len(entries)} entries. Give one for all agents, or one for "

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxmarl_ltl._data import shipped_folder
 from jaxmarl_ltl._settings import convert
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError, located, resolve_name, suggest
@@ -55,6 +56,9 @@ def load_task(
             # Thresholds and shaping belong to the formula that they were chosen for.
             merged["objective"] = {}
             merged["game"].pop("handcrafted", None)
+        team = layer.get("parameters", {}).get("num_agents")
+        if team and len(merged["objective"].get("threshold", [0])) not in (1, team):
+            del merged["objective"]["threshold"]  # they were chosen for another team
         for section, values in layer.items():
             merged[section] |= values
     if not merged["objective"].get("formula"):
@@ -65,10 +69,9 @@ def load_task(
 
 @functools.cache
 def shipped_tasks() -> dict[str, Path]:
-    """Task files by id: from inside the wheel, or in an editable install from the checkout."""
-    package = Path(__file__).parents[1]
-    folder = package / "_tasks" if (package / "_tasks").is_dir() else package.parent / "envs"
-    return {f"{path.parent.name}/{path.stem}": path for path in sorted(folder.glob("*/*.toml"))}
+    """Task files by id."""
+    paths = sorted(shipped_folder().glob("*/*.toml"))
+    return {f"{path.parent.name}/{path.stem}": path for path in paths}
 
 
 def read_task_file(path: Path, extended_by: tuple[Path, ...] = ()) -> TaskFile:

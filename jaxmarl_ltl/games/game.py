@@ -122,7 +122,12 @@ class Game:
         self, key: PRNGKeyArray, state: GameState, actions: ArrayLike
     ) -> tuple[GameState, Outcome]:
         """Take one step without resetting or observing. The outcome has the game's rewards."""
-        env_state, outcome = self.env.step(key, state.env, actions)
+        return self.follow(state, *self.env.step(key, state.env, actions))
+
+    def follow(
+        self, state: GameState, env_state: Any, outcome: Outcome
+    ) -> tuple[GameState, Outcome]:
+        """The game's part of `advance`, for a step that the environment has already taken."""
         monitors = self.monitors.step(state.monitors, outcome.labels)
         if self.ends_when_settled:
             cut = self.monitors.settled(monitors).all() & ~outcome.truncated
@@ -197,7 +202,7 @@ class Game:
         pay = SHAPINGS[self.options.handcrafted].pay
         labels = dict(zip(self.env.atoms, outcome.labels, strict=True))
         paid = [
-            pay(Events(agent, labels, outcome.rewards[i]), memory[i])
+            pay(Events(agent, labels, outcome.rewards[i], outcome.done), memory[i])
             for i, agent in enumerate(self.agents)
         ]
         rewards, memories = zip(*paid, strict=True)

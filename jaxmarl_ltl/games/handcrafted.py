@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+_GUARD = "player_0"
+
 
 @dataclass(frozen=True)
 class Events:
@@ -14,6 +16,7 @@ class Events:
     agent: str
     labels: Mapping[str, Bool[Array, ""]]
     native_reward: Float[Array, ""]
+    done: Bool[Array, ""]
 
     def __getitem__(self, atom: str) -> Bool[Array, ""]:
         return self.labels[atom.format(agent=self.agent)]
@@ -51,9 +54,45 @@ def _both_modes(events: Events, memory: Memory) -> tuple[Array, Memory]:
     return 1.0 * (modes & ~memory).any() - events["unmirrored"], memory | modes
 
 
+def _classic(events: Events, memory: Memory) -> tuple[Array, Memory]:
+    """As published, both Pursuit rewards ignore the extra step, so they misreport some endings."""
+    goal = events["goal_reached"]
+    if events.agent == _GUARD:
+        return jnp.where(goal, -1.0, events.done), memory
+    return 1.0 * goal - events["collision"], memory
+
+
+def _capture(events: Events, memory: Memory) -> tuple[Array, Memory]:
+    if events.agent == _GUARD:
+        return jnp.where(events["guard_intruder_collision"], 1.0, -0.5 * events.done), memory
+    return jnp.where(events["collision_ever"], -1.0, events.done), memory
+
+
+def _peaceful_claim(events: Events, memory: Memory) -> tuple[Array, Memory]:
+    return events.native_reward - ~events["all_zappers_ready"], memory
+
+
+def _role_claim(events: Events, memory: Memory) -> tuple[Array, Memory]:
+    """The first step on which either of the first two players claims settles it."""
+    first, second = (events[f"player_{i}_resource_claimed"] for i in range(2))
+    side = {"player_0": 1.0, "player_1": -1.0}.get(events.agent, 0.0)
+    return side * ~memory[0] * (1.0 * first - second), memory | first | second
+
+
+def _safe_harvest(events: Events, memory: Memory) -> tuple[Array, Memory]:
+    so_far = memory | jnp.stack([events["{agent}_apple_collected"], events["{agent}_zapped"]])
+    first_apple, first_zap = so_far & ~memory
+    return 1.0 * (first_apple & ~so_far[1]) - first_zap, so_far
+
+
 SHAPINGS = {
     "native": Shaping(_native),
     "own_coin_first": Shaping(_own_coin_first),
     "handshake": Shaping(_handshake, memory_bits=2),
     "both_modes": Shaping(_both_modes, memory_bits=2),
+    "classic": Shaping(_classic),
+    "capture": Shaping(_capture),
+    "peaceful_claim": Shaping(_peaceful_claim),
+    "role_claim": Shaping(_role_claim, memory_bits=1),
+    "safe_harvest": Shaping(_safe_harvest, memory_bits=2),
 }

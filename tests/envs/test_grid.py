@@ -5,7 +5,7 @@ import pytest
 
 from jaxmarl_ltl.envs.grid.geometry import Grid
 from jaxmarl_ltl.envs.grid.moves import turn, walk
-from jaxmarl_ltl.envs.grid.views import View
+from jaxmarl_ltl.envs.grid.views import Plane, View
 
 NORTH, EAST, SOUTH, WEST = range(4)
 GRID = Grid(rows=7, columns=9)
@@ -74,7 +74,7 @@ def test_views_equal_a_rotated_crop(grid, focal):
     cells = np.repeat([0, grid.size - 1, *rng.integers(grid.size, size=10)], 4)
     facings = np.tile(range(4), 12)
 
-    seen, _ = view.look(jnp.array(board.ravel()), jnp.array(cells), jnp.array(facings))
+    [seen], _ = view.look([Plane(board.ravel(), 255)], jnp.array(cells), jnp.array(facings))
 
     for cell, facing, picture in zip(cells, facings, seen, strict=True):
         y, x = divmod(cell, grid.columns)

@@ -148,7 +148,7 @@ def test_a_game_traces_once_reuses_no_key_and_keeps_its_annotations(name):
     @jax.jit
     def step(key, state):
         traces.append(1)
-        return game.step(key, state, jnp.zeros(2, int))
+        return game.step(key, state, jnp.zeros(game.num_agents, int))
 
     with jax.debug_key_reuse(True):
         state, first = jax.jit(game.reset)(jax.random.key(1))

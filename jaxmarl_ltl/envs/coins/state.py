@@ -3,7 +3,13 @@
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-COLOURS = ("red", "blue", "yellow", "green", "purple")  # their codes are 1 to 5
+COLOURS = {  # their codes are 1 to 5
+    "red": (238, 102, 119),
+    "blue": (68, 119, 170),
+    "yellow": (204, 187, 68),
+    "green": (34, 136, 51),
+    "purple": (170, 51, 119),
+}
 
 # Terrain. The codes of the first three are the observed ones; a site is observed as floor.
 VOID, FLOOR, WALL, SITE = range(4)

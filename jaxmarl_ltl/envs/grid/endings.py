@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 LIFECYCLE_ATOMS = ("timeout", "terminal", "stochastic_termination")
@@ -28,7 +29,7 @@ class Ending:
         )
         return terminated, ~terminated & (step >= self.horizon)
 
-    def label(self, step: Int[Array, ""], terminated: Bool[Array, ""]) -> dict[str, Array]:
+    def label(self, step: Int[Array, ""], terminated: Bool[Array, ""]) -> Bool[Array, "3"]:
+        """The values of `LIFECYCLE_ATOMS`."""
         timeout = step >= self.horizon
-        values = (timeout, terminated | timeout, terminated & ~timeout)
-        return dict(zip(LIFECYCLE_ATOMS, values, strict=True))
+        return jnp.stack([timeout, terminated | timeout, terminated & ~timeout])

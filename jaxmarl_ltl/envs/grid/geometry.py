@@ -6,19 +6,29 @@ from typing import TypeVar
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+import numpy.typing as npt
+from jaxtyping import Array, ArrayLike, Bool, Int, Shaped, UInt8
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._batching import lookup, put
 
 Coordinate = TypeVar("Coordinate", int, Array, np.ndarray)
+
+NOWHERE = -1
+"""The cell of an absent player, or of a step off the map."""
+
+
+def turned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets given for a player who faces north, stacked for each of the four facings."""
+    return np.array([x, -y, -x, y]), np.array([y, x, -y, -x])
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A bounded rectangle, with x growing eastward and y southward."""
+    """A rectangle, with x growing eastward and y southward. A torus has no edges."""
 
     rows: int
     columns: int
+    torus: bool = False
 
     @property
     def size(self) -> int:
@@ -33,17 +43,35 @@ class Grid:
         y, x = np.divmod(np.arange(self.size, dtype=np.int32), self.columns)
         return x, y
 
-    def ahead(self, cells: Int[Array, "*shape"], facings: Array) -> Int[Array, "*shape"]:
+    def offset(self, east: npt.ArrayLike, south: npt.ArrayLike) -> Int[np.ndarray, "cells ..."]:
+        """For every cell, the cells at these offsets from it, or `NOWHERE`."""
+        x, y = map(np.add.outer, self.coordinates, (east, south))
+        inside = self.torus | ((x >= 0) & (x < self.columns) & (y >= 0) & (y < self.rows))
+        cells = self.cell(x % self.columns, y % self.rows)
+        return np.where(inside, cells, NOWHERE).astype(np.int32)
+
+    def ahead(self, cells: Int[Array, "*shape"], facings: ArrayLike) -> Int[Array, "*shape"]:
         """The neighbouring cells, or at an edge the cells themselves."""
         return lookup(self._neighbours, 4 * cells + facings)
 
+    def shifted(
+        self, board: Shaped[Array, "cells"], east: int, south: int
+    ) -> Shaped[Array, "cells"]:
+        """What lies at that offset from each cell of a bounded map, and 0 off it."""
+        assert not self.torus
+        inside = self.offset(east, south) != NOWHERE
+        return jnp.where(inside, jnp.roll(board, -self.cell(east, south)), 0).astype(board.dtype)
+
     def occupancy(self, cells: Int[Array, "agents"]) -> Bool[Array, "agents cells"]:
-        """One map per agent, true where it stands. Comparing is faster than scattering."""
+        """One map per agent, true where it stands."""
         return cells[:, None] == jnp.arange(self.size)
+
+    def mark(self, cells: Int[Array, "*shape"], codes: ArrayLike = 1) -> UInt8[Array, "cells"]:
+        """A map of zeros with codes at some cells. `NOWHERE` is skipped."""
+        return put(jnp.zeros(self.size, jnp.uint8), cells, codes)
 
     @cached_property
     def _neighbours(self) -> np.ndarray:
-        x, y = (axis[:, None] for axis in self.coordinates)
-        next_x = np.clip(x + np.array([0, 1, 0, -1]), 0, self.columns - 1)
-        next_y = np.clip(y + np.array([-1, 0, 1, 0]), 0, self.rows - 1)
-        return self.cell(next_x, next_y).ravel().astype(np.int32)
+        reached = self.offset(*turned(np.array(0), np.array(-1)))
+        here = np.arange(self.size, dtype=np.int32)[:, None]
+        return np.where(reached == NOWHERE, here, reached).ravel()

@@ -4,7 +4,7 @@ import enum
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 from jaxmarl_ltl._batching import lookup
 from jaxmarl_ltl.envs.grid.geometry import Grid
@@ -31,17 +31,19 @@ def walk(
     cells: Int[Array, "agents"],
     facings: Int[Array, "agents"],
     actions: Int[Array, "agents"],
-    solid: Bool[Array, "cells"],
+    solid: Bool[ArrayLike, "cells"],
+    present: Bool[Array, "agents"] | bool = True,
 ) -> Int[Array, "agents"]:
     """Move everyone whose target is open, was empty beforehand, and is wanted by nobody else.
 
     So swaps fail, followers are blocked, all contenders lose, and player order plays no part.
+    Absent players neither move nor block.
     """
     sideways = (actions == Move.STEP_RIGHT).astype(jnp.int32) - (actions == Move.STEP_LEFT)
     directions = (facings + sideways + 2 * (actions == Move.BACKWARD)) & 3
-    walks = (actions >= Move.FORWARD) & (actions <= Move.STEP_RIGHT)
+    walks = present & (actions >= Move.FORWARD) & (actions <= Move.STEP_RIGHT)
     targets = jnp.where(walks, grid.ahead(cells, directions), cells)
 
-    others = ~np.eye(len(cells), dtype=bool)
+    others = ~np.eye(len(cells), dtype=bool) & present
     clashes = others & ((targets[:, None] == cells) | (targets[:, None] == targets))
     return jnp.where(clashes.any(axis=1) | lookup(solid, targets), cells, targets)

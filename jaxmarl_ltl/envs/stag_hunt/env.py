@@ -1,4 +1,4 @@
-"""The repeated Stag Hunt."""
+"""The rules of the repeated Stag Hunt."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -9,7 +9,8 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from jaxmarl_ltl._settings import Count
-from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names
+from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names, settle_encoding
+from jaxmarl_ltl.envs.stag_hunt import picture
 
 HARE, STAG = 0, 1
 _NOT_PLAYED = -1
@@ -57,6 +58,11 @@ class StagHunt(Environment[StagHuntState, _NoNoise]):
     hare_payoff: float = 3.0
     stag_fail_payoff: float = 0.0
     observation: Literal["flat", "structured"] = "flat"
+    flatten_observations: bool | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle_encoding(self)
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -105,6 +111,12 @@ class StagHunt(Environment[StagHuntState, _NoNoise]):
         first, second = state.choices
         bits = [first == HARE, first == STAG, second == HARE, second == STAG, first != second]
         return jnp.stack(bits).astype(jnp.uint8)
+
+    def frame(self, state: StagHuntState) -> UInt8[Array, "height width 3"]:
+        return picture.frame(state.choices)
+
+    def legend(self, state: StagHuntState) -> dict[str, UInt8[Array, "side side 3"]]:
+        return picture.legend(self.agents)
 
     def reset_support(self) -> tuple[StagHuntState, Float[Array, "1"]]:
         return jax.tree.map(lambda x: x[None], self.reset(jax.random.key(0))), jnp.ones(1)

@@ -1,0 +1,161 @@
+"""The rules of Gift Refinements."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxmarl_ltl._batching import in_player_order, lookup, put
+from jaxmarl_ltl._random import deal, pick, uniform_arrays
+from jaxmarl_ltl._settings import Between, Count, Probability
+from jaxmarl_ltl.envs.gift_refinements.appearance import GiftAppearance
+from jaxmarl_ltl.envs.gift_refinements.state import EVENTS, GiftNoise, GiftState
+from jaxmarl_ltl.envs.grid.atoms import event_atoms, label_events
+from jaxmarl_ltl.envs.grid.beams import Beam
+from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS
+from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
+from jaxmarl_ltl.envs.grid.layouts import Layout, Rows, check_seats, shipped_rows
+from jaxmarl_ltl.envs.grid.moves import Move, turn, walk
+from jaxmarl_ltl.envs.grid.world import BeamLength, Gridworld, Players, Timer
+from jaxmarl_ltl.envs.protocol import Outcome
+
+GIFT, CONSUME = len(Move), len(Move) + 1
+
+Tokens = Annotated[int, Between(1, 255)]
+
+
+@dataclass(frozen=True)
+class GiftRefinements(Gridworld[GiftState, GiftNoise]):
+    """Players gather tokens, then consume them or give them away, which multiplies them.
+
+    Actions: the seven of `Move`, 7 gift, 8 consume. A step runs: cool, consume, grow, turn and
+    move, collect, give in player order.
+    Layout: `#` wall, `.` token site, `s` spawn, `-` plain floor.
+    Atoms: `token_collected`, `gift_given`, `gift_received`, `refined_gift_received` and
+    `tokens_consumed`, each also as `player_i_…` and with `_ever`; and the lifecycle atoms.
+    """
+
+    version: ClassVar[int] = 1
+
+    layout: Rows | None = None
+    num_agents: Players = 6
+    max_cycles: Count = 5000
+    num_grades: Annotated[int, Between(1, 8)] = 3
+    capacity: Tokens = 15
+    gift_multiplier: Tokens = 5
+    gift_cooldown: Timer = 3
+    gift_length: BeamLength = 5
+    gift_radius: Literal[0, 1] = 0  # a wide beam gives to the player on its earliest ray
+    regrow_rate: Probability = 0.0002
+    token_reward: float = 1.0
+
+    def _check(self) -> None:
+        check_seats(self.num_agents, len(self.plan.find("s")))
+
+    @cached_property
+    def plan(self) -> Layout:
+        shipped = shipped_rows("gift_refinements", "gift_refinements")
+        return Layout.read(shipped if self.layout is None else self.layout, "#.s-")
+
+    @property
+    def grid(self) -> Grid:
+        return self.plan.grid
+
+    @property
+    def num_actions(self) -> int:
+        return CONSUME + 1
+
+    @cached_property
+    def atoms(self) -> tuple[str, ...]:
+        return event_atoms(EVENTS, self.agents) + LIFECYCLE_ATOMS
+
+    def reset(self, key: PRNGKeyArray) -> GiftState:
+        count, spawns = self.num_agents, self.plan.find("s")
+        seats, facings = uniform_arrays(key, (count,), (count,))
+        return GiftState(
+            tokens=jnp.zeros(self.grid.size, bool),
+            beams=jnp.zeros(self.grid.size, jnp.uint8),
+            cells=lookup(spawns, deal(seats, len(spawns))),
+            facings=pick(facings, 4),
+            cooldowns=jnp.zeros(count, jnp.int32),
+            inventories=jnp.zeros((count, self.num_grades), jnp.int32),
+            ever=jnp.zeros((len(EVENTS), count), bool),
+            step=jnp.int32(0),
+        )
+
+    def sample_noise(self, key: PRNGKeyArray, state: GiftState) -> GiftNoise:
+        return GiftNoise(*uniform_arrays(key, (self.grid.size,), ()))
+
+    def transition(
+        self, state: GiftState, actions: Int[Array, "agents"], noise: GiftNoise
+    ) -> tuple[GiftState, Outcome]:
+        consumed = (actions == CONSUME) * state.inventories.sum(axis=1)
+        inventories = (actions != CONSUME)[:, None] * state.inventories
+
+        grows = self.plan.has(".") & (noise.growth < self.regrow_rate)
+        tokens = state.tokens | put(grows, state.cells, False)
+        facings = turn(state.facings, actions)
+        cells = walk(self.grid, state.cells, facings, actions, self.plan.has("#"))
+        collected = lookup(tokens, cells)
+        raw = np.arange(self.num_grades) == 0
+        inventories = jnp.minimum(inventories + (collected[:, None] & raw), self.capacity)
+
+        # Unlike a zapper, the gift beam cools first, so it fires on the step that it reaches 0.
+        cooled = jnp.maximum(state.cooldowns - 1, 0)
+        firing = (actions == GIFT) & (cooled == 0)
+        beams, aims = self._aim(cells, facings, firing)
+        inventories, gifts, refining = self._give(inventories, aims)
+
+        exchanged = [gifts.any(axis=1), gifts.any(axis=0), refining.any(axis=0)]
+        events = jnp.stack([collected, *exchanged, consumed > 0])
+        state = GiftState(
+            tokens=put(tokens, cells, False),
+            beams=self.grid.mark(beams),
+            cells=cells,
+            facings=facings,
+            cooldowns=jnp.where(firing, self.gift_cooldown, cooled),
+            inventories=inventories,
+            ever=state.ever | events,
+            step=state.step + 1,
+        )
+        rewards, labels = self.token_reward * consumed, label_events(events, state.ever)
+        return state, self._outcome(state.step, noise.ending, rewards, labels)
+
+    def _aim(
+        self, cells: Array, facings: Array, firing: Array
+    ) -> tuple[Int[Array, "givers beam"], Bool[Array, "givers recipients"]]:
+        """Where each beam goes, and whom it reaches."""
+        paths = jnp.where(firing[:, None], self._beam.path(cells, facings), NOWHERE)
+        paths, struck = jax.vmap(self._beam.shoot, in_axes=(0, None))(paths, cells)
+        if self.gift_radius:
+            struck &= (jnp.cumsum(struck.any(axis=2), axis=1) == 1)[..., None]
+        return paths, struck.any(axis=1)
+
+    def _give(
+        self, inventories: Int[Array, "agents grades"], aims: Bool[Array, "givers recipients"]
+    ) -> tuple[Array, Bool[Array, "givers recipients"], Bool[Array, "givers recipients"]]:
+        """The inventories after all gifts, who gave to whom, and which gifts were refining."""
+        grades, finest = np.arange(self.num_grades), self.num_grades - 1
+
+        def give(inventories: Array, giver: Array) -> tuple[Array, tuple[Array, Array]]:
+            grade = jnp.where(inventories[giver] > 0, grades, -1).max()
+            recipient, refines = aims[giver] & (grade >= 0), grade < finest
+            donor = recipient.any() & (np.arange(self.num_agents) == giver)
+            gain = (grades == grade + refines) * jnp.where(refines, self.gift_multiplier, 1)
+            inventories += recipient[:, None] * gain - donor[:, None] * (grades == grade)
+            return jnp.minimum(inventories, self.capacity), (recipient, recipient & refines)
+
+        inventories, (gifts, refining) = in_player_order(give, inventories, self.num_agents)
+        return inventories, gifts, refining
+
+    @cached_property
+    def _beam(self) -> Beam:
+        return Beam(self.grid, self.plan.has("#"), self.gift_length, self.gift_radius)
+
+    @cached_property
+    def _appearance(self) -> GiftAppearance:
+        return GiftAppearance(self)

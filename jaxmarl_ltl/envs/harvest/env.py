@@ -1,0 +1,209 @@
+"""The rules of Commons Harvest."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, ClassVar, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt8
+
+from jaxmarl_ltl._batching import in_player_order, lookup, put
+from jaxmarl_ltl._random import choose, deal, pick, uniform_arrays
+from jaxmarl_ltl._settings import Between, Count, Probability
+from jaxmarl_ltl.envs.grid.atoms import event_atoms, label_events
+from jaxmarl_ltl.envs.grid.beams import Beam, trigger
+from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS
+from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
+from jaxmarl_ltl.envs.grid.layouts import Layout, Rows, check_seats, shipped_rows
+from jaxmarl_ltl.envs.grid.moves import Move, turn, walk
+from jaxmarl_ltl.envs.grid.world import BeamLength, Gridworld, Players, Timer, settle_substrate
+from jaxmarl_ltl.envs.harvest.appearance import HarvestAppearance
+from jaxmarl_ltl.envs.harvest.state import EVENTS, HarvestNoise, HarvestState
+from jaxmarl_ltl.envs.protocol import Outcome
+from jaxmarl_ltl.errors import UserError
+
+ZAP = len(Move)
+
+_REGROWTH = {
+    "open": (0.0, 0.0025, 0.005, 0.025),
+    "closed": (0.0, 0.001, 0.005, 0.025),
+    "partnership": (0.0, 0.001, 0.005, 0.025),
+}
+
+
+@dataclass(frozen=True)
+class Harvest(Gridworld[HarvestState, HarvestNoise]):
+    """Players eat apples that regrow only near other apples, and zap rivals off the map.
+
+    Actions: the seven of `Move`, and 7 zap. A step runs: respawn, turn, zap in player order,
+    move, eat, regrow.
+    Layout: `#` wall, `.` floor, `o` apple site, `!` penalty tile, `S` a spawn for the first
+    players, `s` one for the others and for everyone who returns.
+    Atoms: `apple_collected`, `punishment_received` and `zapped`, each also as `player_i_…` and
+    with `_ever`; `any_harvest_reward`; and the lifecycle atoms.
+    """
+
+    version: ClassVar[int] = 1
+
+    substrate_name: str = "commons_harvest__partnership"
+    layout: Rows | None = None
+    num_agents: Players = 4
+    termination_probability: Probability = 0.15
+    regrowth_radius: Annotated[float, Between(0, 8)] = 2.0
+    regrowth_probabilities: tuple[Probability, ...] | None = None
+    zap_cooldown: Timer = 2
+    zap_length: BeamLength = 3
+    zap_radius: Literal[0, 1] = 1
+    respawn_delay: Count = 4
+    roles: tuple[Literal["none", "putative_cooperator", "putative_defector"], ...] = ("none",)
+    punishment: Annotated[float, Between(-1e30, 0)] = -10.0
+
+    def _check(self) -> None:
+        _ = self._variant
+        check_seats(self.num_agents, len(self.plan.find("Ss")))
+        if not self.plan.has("s").any():
+            raise UserError("The layout needs an 's' cell, where zapped players return.")
+        if len(self.roles) not in (1, self.num_agents):
+            raise UserError(
+                f"'roles' has {len(self.roles)} entries. Give one for all players, or one for "
+                f"each of the {self.num_agents}."
+            )
+        if self.regrowth_probabilities == ():
+            raise UserError("'regrowth_probabilities' needs a chance for 0, 1, 2, … near apples.")
+
+    @cached_property
+    def plan(self) -> Layout:
+        rows = shipped_rows("harvest", self._variant) if self.layout is None else self.layout
+        return Layout.read(rows, "#.o!Ss")
+
+    @property
+    def grid(self) -> Grid:
+        return self.plan.grid
+
+    @property
+    def num_actions(self) -> int:
+        return ZAP + 1
+
+    @cached_property
+    def atoms(self) -> tuple[str, ...]:
+        return (*event_atoms(EVENTS, self.agents), "any_harvest_reward", *LIFECYCLE_ATOMS)
+
+    def reset(self, key: PRNGKeyArray) -> HarvestState:
+        count = self.num_agents
+        seats, facings = uniform_arrays(key, (count,), (count,))
+        inner, outer = self.plan.find("S"), self.plan.find("s")
+        dealt = zip((inner, outer), (seats[: len(inner)], seats[len(inner) :]), strict=True)
+        cells = [lookup(spawns, deal(draws, len(spawns))) for spawns, draws in dealt if len(draws)]
+        return HarvestState(
+            apples=jnp.asarray(self.plan.has("o")),
+            beams=jnp.zeros(self.grid.size, jnp.uint8),
+            cells=jnp.concatenate(cells),
+            facings=pick(facings, 4),
+            cooldowns=jnp.zeros(count, jnp.int32),
+            absences=jnp.zeros(count, jnp.int32),
+            ever=jnp.zeros((len(EVENTS), count), bool),
+            step=jnp.int32(0),
+        )
+
+    def sample_noise(self, key: PRNGKeyArray, state: HarvestState) -> HarvestNoise:
+        players = (self.num_agents,)
+        return HarvestNoise(*uniform_arrays(key, (self.grid.size,), players, players, ()))
+
+    def transition(
+        self, state: HarvestState, actions: Int[Array, "agents"], noise: HarvestNoise
+    ) -> tuple[HarvestState, Outcome]:
+        returning, absences = state.absences == 1, jnp.maximum(state.absences - 1, 0)
+        cells = self._respawn(state, noise)
+        facings = jnp.where(returning, pick(noise.respawn_facings, 4), state.facings)
+
+        actions = jnp.where(absences == 0, actions, Move.NOOP)
+        facings = turn(facings, actions)
+        shooting, cooldowns = trigger(state.cooldowns, actions == ZAP, self.zap_cooldown)
+        present, beams = self._zap(cells, facings, shooting, absences == 0)
+        zapped = (absences == 0) & ~present
+        cells = walk(self.grid, cells, facings, actions, self.plan.has("#"), present)
+
+        ate = present & lookup(state.apples, cells)
+        apples = put(state.apples, jnp.where(ate, cells, NOWHERE), False)
+        rewards = ate + (present & lookup(self.plan.has("!"), cells)) * self._punishments
+
+        events = jnp.stack([ate, rewards < 0, zapped])
+        state = HarvestState(
+            apples=apples | (self.plan.has("o") & (noise.growth < self._regrowth(apples))),
+            beams=self.grid.mark(beams),
+            cells=cells,
+            facings=facings,
+            cooldowns=jnp.where(zapped, 0, cooldowns),
+            absences=jnp.where(zapped, self.respawn_delay, absences),
+            ever=state.ever | events,
+            step=state.step + 1,
+        )
+        labels = label_events(events, state.ever), (rewards != 0).any()
+        return state, self._outcome(state.step, noise.ending, rewards, *labels)
+
+    def apples_nearby(self, apples: Bool[Array, "cells"]) -> UInt8[Array, "cells"]:
+        """How many other apples lie within the regrowth radius of each cell."""
+        reach = range(-int(self.regrowth_radius), int(self.regrowth_radius) + 1)
+        counts = (
+            self.grid.shifted(apples.astype(jnp.uint8), x, y)
+            for x, y in itertools.product(reach, reach)
+            if 0 < x**2 + y**2 <= self.regrowth_radius**2
+        )
+        return sum(counts, jnp.zeros(len(apples), jnp.uint8))
+
+    def _respawn(self, state: HarvestState, noise: HarvestNoise) -> Int[Array, "agents"]:
+        """Everyone's cell, once those whose timers run out have returned."""
+        spawns = self.plan.find("s")
+        returning, draws = jnp.asarray(state.absences == 1), jnp.asarray(noise.respawn_cells)
+
+        def place(occupied: Array, player: Array) -> tuple[Array, None]:
+            free = (spawns[:, None] != occupied).all(axis=1)
+            spawn = lookup(spawns, choose(draws[player], free | ~free.any()))
+            is_due = returning & (np.arange(self.num_agents) == player)
+            return jnp.where(is_due, spawn, occupied), None
+
+        staying = jnp.where(state.absences == 0, state.cells, NOWHERE)
+        return jnp.where(
+            returning, in_player_order(place, staying, self.num_agents)[0], state.cells
+        )
+
+    def _zap(
+        self, cells: Array, facings: Array, shooting: Array, present: Array
+    ) -> tuple[Bool[Array, "agents"], Int[Array, "agents beam"]]:
+        """Who is left, and where the beams went. A victim neither fires nor stops later beams."""
+        paths = self._beam.path(cells, facings)
+
+        def shoot(present: Array, player: Array) -> tuple[Array, Array]:
+            path = jnp.where(shooting[player] & present[player], paths[player], NOWHERE)
+            path, struck = self._beam.shoot(path, jnp.where(present, cells, NOWHERE))
+            return present & ~struck.any(axis=0), path
+
+        return in_player_order(shoot, present, self.num_agents)
+
+    def _regrowth(self, apples: Array) -> Array:
+        """Each cell's chance. The last entry of the table serves all larger counts."""
+        chances = self.regrowth_probabilities or _REGROWTH[self._variant]
+        nearby, chance = self.apples_nearby(apples), jnp.float32(chances[0])
+        for count in range(1, min(len(chances), 256)):
+            chance = jnp.where(nearby >= count, chances[count], chance)
+        return chance
+
+    @cached_property
+    def _variant(self) -> str:
+        return settle_substrate(self, "commons_harvest__", list(_REGROWTH))
+
+    @property
+    def _punishments(self) -> np.ndarray:
+        return np.array(
+            [self.punishment * (role == "putative_cooperator") for role in self.roles], np.float32
+        )
+
+    @cached_property
+    def _beam(self) -> Beam:
+        return Beam(self.grid, self.plan.has("#"), self.zap_length, self.zap_radius)
+
+    @cached_property
+    def _appearance(self) -> HarvestAppearance:
+        return HarvestAppearance(self)

@@ -1,0 +1,204 @@
+"""The rules of Pursuit Evasion."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8, UInt32
+
+from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._random import choose, deal, uniforms
+from jaxmarl_ltl._settings import Count, Probability
+from jaxmarl_ltl.envs.grid.layouts import Rows, shipped_rows
+from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names, settle_encoding
+from jaxmarl_ltl.envs.pursuit import picture
+from jaxmarl_ltl.envs.pursuit.arena import STAY, Arena
+from jaxmarl_ltl.envs.pursuit.state import NO_SLIP, PursuitState, Slips
+from jaxmarl_ltl.errors import UserError
+
+_ATOMS = (
+    "goal_reached",
+    "collision",
+    "collision_ever",
+    "guard_intruder_collision",
+    "intruder_intruder_collision",
+    "intruder_in_gap",
+    "timeout",
+)
+_MOST_STARTS = 2**22
+
+
+@dataclass(frozen=True)
+class Pursuit(Environment[PursuitState, Slips]):
+    """A guard, `player_0`, defends a goal area against one or two intruders.
+
+    Actions: 0 left, 1 right, 2 up, 3 down; anything else stays. A slip replaces the action by a
+    uniform open direction. Agents never block each other, and collide by ending on one cell.
+    Observation: "relative" is a plane per agent, the viewer's first. "structured" is the published
+    [rows, columns, channels] array of walls, goals and agents, and "flat" its entries.
+    Ending: one step after an intruder reaches the goal or anybody collides; or at `max_steps`.
+    Layout: see `Arena`.
+    Atoms: `goal_reached`, `collision`, `collision_ever`, `guard_intruder_collision`,
+    `intruder_intruder_collision` (without the guard), `intruder_in_gap`, `timeout`.
+    """
+
+    version: ClassVar[int] = 1
+    idle_action: ClassVar[int] = STAY
+
+    num_agents: Literal[2, 3] = 3
+    layout: Rows | None = None
+    max_steps: Count = 100
+    slip_guard_prob: Probability = 0.1
+    slip_intruder_prob: Probability = 0.1
+    terminates_after_goal: bool = True
+    terminates_after_collision: bool = True
+    intruder_goal_reward: float = 0.0
+    guard_goal_reward: float = 0.0  # as published, paid only if the intruder's is not zero
+    intruder_collision_reward: float = 0.0
+    guard_collision_reward: float = 0.0
+    observation: Literal["relative", "flat", "structured"] = "relative"
+    flatten_observations: bool | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle_encoding(self)
+        _ = self.arena  # refuses an impossible layout now
+
+    @cached_property
+    def arena(self) -> Arena:
+        rows = shipped_rows("pursuit", "pursuit") if self.layout is None else self.layout
+        return Arena(rows, self.num_agents)
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return player_names(self.num_agents)
+
+    @property
+    def num_actions(self) -> int:
+        return STAY + 1
+
+    @property
+    def atoms(self) -> tuple[str, ...]:
+        return _ATOMS
+
+    @property
+    def horizon(self) -> int:
+        return self.max_steps
+
+    @property
+    def observation_space(self) -> Box:
+        grid, channels = self.arena.grid, 2 + self.num_agents
+        if self.observation == "relative":
+            return Box((self.num_agents, grid.rows, grid.columns), jnp.uint8)
+        shape = (grid.rows, grid.columns, channels)
+        return Box((math.prod(shape),) if self.observation == "flat" else shape, jnp.float32)
+
+    def reset(self, key: PRNGKeyArray) -> PursuitState:
+        if self.arena.starts is not None:
+            return _start(jnp.asarray(self.arena.starts))
+        choices = self.arena.open_cells
+        return _start(lookup(choices, deal(uniforms(key, (self.num_agents,)), len(choices))))
+
+    def sample_noise(self, key: PRNGKeyArray, state: PursuitState) -> Slips:
+        slips, directions = uniforms(key, (2, self.num_agents))
+        ways = jax.vmap(choose)(directions, lookup(self.arena.ways_out, state.cells))
+        return jnp.where(slips < self._slip_chances, ways, NO_SLIP)  # walled in, the way is `STAY`
+
+    def transition(
+        self, state: PursuitState, actions: Int[Array, "agents"], noise: Slips
+    ) -> tuple[PursuitState, Outcome]:
+        actions = jnp.where((actions < 0) | (actions > STAY), STAY, actions)
+        actions = jnp.where(noise == NO_SLIP, actions, noise)
+        cells = lookup(self.arena.moves.ravel(), self.num_actions * state.cells + actions)
+
+        intruders = cells[1:]
+        in_goal, caught = lookup(self.arena.goals, intruders), intruders == cells[0]
+        crowded = (intruders[0] == intruders[-1]) & (self.num_agents > 2)
+        goal, collision = in_goal.any(), caught.any() | crowded
+        after = PursuitState(
+            cells=cells,
+            ending=goal & self.terminates_after_goal | collision & self.terminates_after_collision,
+            collision_ever=state.collision_ever | collision,
+            step=state.step + 1,
+        )
+        labels = {
+            "goal_reached": goal,
+            "collision": collision,
+            "collision_ever": after.collision_ever,
+            "guard_intruder_collision": caught.any(),
+            "intruder_intruder_collision": crowded & ~caught.any(),
+            "intruder_in_gap": lookup(self.arena.gaps, intruders).any(),
+            "timeout": after.step >= self.max_steps,
+        }
+        to_guard = self.guard_goal_reward * bool(self.intruder_goal_reward) * goal
+        to_guard += self.guard_collision_reward * caught.sum()
+        to_intruders = self.intruder_goal_reward * in_goal
+        to_intruders += self.intruder_collision_reward * (caught | crowded)
+        return after, Outcome(
+            rewards=jnp.hstack([to_guard, to_intruders], dtype=jnp.float32),
+            labels=self.pack_labels(labels),
+            terminated=state.ending,
+            truncated=labels["timeout"] & ~state.ending,
+        )
+
+    def observe(self, state: PursuitState) -> Array:
+        count, space, arena = self.num_agents, self.observation_space, self.arena
+        if self.observation == "relative":
+            viewer_first = [[i, *(j for j in range(count) if j != i)] for i in range(count)]
+            planes = arena.grid.occupancy(state.cells[np.ravel(viewer_first)])
+        else:
+            channels = jnp.vstack([arena.walls, arena.goals, arena.grid.occupancy(state.cells)])
+            planes = jnp.tile(channels.T, (count, 1))
+        return planes.astype(space.dtype).reshape(count, *space.shape)
+
+    def global_state(self, state: PursuitState) -> UInt8[Array, "size"]:
+        """A map for each agent, then whether the end is next and whether anybody has collided."""
+        maps = self.arena.grid.occupancy(state.cells).ravel()
+        return jnp.hstack([maps, state.ending, state.collision_ever], dtype=jnp.uint8)
+
+    def frame(self, state: PursuitState) -> UInt8[Array, "height width 3"]:
+        return picture.frame(self.arena, state.cells)
+
+    def legend(self, state: PursuitState) -> dict[str, UInt8[Array, "side side 3"]]:
+        return picture.legend(self.agents)
+
+    def reset_support(self) -> tuple[PursuitState, Float[Array, "outcomes"]]:
+        if self.arena.starts is not None:
+            starts = self.arena.starts[None]
+        elif math.perm(len(self.arena.open_cells), self.num_agents) > _MOST_STARTS:
+            raise UserError("This layout has too many starts to list. Mark them with digits.")
+        else:
+            starts = np.array(list(itertools.permutations(self.arena.open_cells, self.num_agents)))
+        return jax.vmap(_start)(jnp.asarray(starts)), jnp.full(len(starts), 1 / len(starts))
+
+    def noise_support(
+        self, state: PursuitState
+    ) -> tuple[Int[Array, "outcomes agents"], Float[Array, "outcomes"]]:
+        ways, chances = lookup(self.arena.ways_out, state.cells), self._slip_chances[:, None]
+        # A slip of an agent that is walled in takes the place of `LEFT`, with the value `STAY`.
+        walled_in = ~ways.any(axis=1, keepdims=True) & (np.arange(STAY) == 0)
+        values = jnp.insert(jnp.where(walled_in, STAY, np.arange(STAY)), 0, NO_SLIP, axis=1)
+        ways |= walled_in
+        each = jnp.hstack([1 - chances, chances * ways / ways.sum(axis=1, keepdims=True)])
+        agents = np.arange(self.num_agents)
+        joint = np.array(list(itertools.product(range(STAY + 1), repeat=self.num_agents)))
+        return values[agents, joint], each[agents, joint].prod(axis=1)
+
+    def state_key(self, state: PursuitState) -> UInt32[Array, "words"]:
+        flags = state.ending + 2 * state.collision_ever
+        return jnp.append(state.cells, flags).astype(jnp.uint32)
+
+    @property
+    def _slip_chances(self) -> np.ndarray:
+        return np.array(
+            [self.slip_guard_prob] + [self.slip_intruder_prob] * (self.num_agents - 1), np.float32
+        )
+
+
+def _start(cells: Int[Array, "agents"]) -> PursuitState:
+    return PursuitState(cells, jnp.bool_(False), jnp.bool_(False), jnp.int32(0))
