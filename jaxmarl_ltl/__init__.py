@@ -1,8 +1,10 @@
 """Multi-agent reinforcement learning with temporal-logic goals, in JAX.
 
-The names below are the public interface. Everything else may change between releases.
+The names below and those of `jaxmarl_ltl.reference` are the public interface. Everything else may
+change between releases.
 """
 
+from jaxmarl_ltl.adapters import make_coins_env, make_territory_env, to_jaxmarl, to_pettingzoo
 from jaxmarl_ltl.envs import Box, ConformanceError, Environment, Outcome, check_env, make_env
 from jaxmarl_ltl.errors import FormulaError, ObjectiveWarning, UserError
 from jaxmarl_ltl.evaluation import Certificate, Satisfaction, evaluate_policies
@@ -51,9 +53,13 @@ __all__ = [
     "holds",
     "load_run",
     "make",
+    "make_coins_env",
     "make_env",
     "make_learner",
+    "make_territory_env",
     "parse_formula",
+    "to_jaxmarl",
+    "to_pettingzoo",
     "train",
     "uniform_policy",
 ]

@@ -1,0 +1,105 @@
+"""JaxMARL's interface, so that its wrappers and baselines can train on our tasks."""
+
+import functools
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from jaxmarl_ltl._batching import replace_if, take
+from jaxmarl_ltl._optional import import_jaxmarl
+from jaxmarl_ltl.adapters.source import Adaptable, Source
+from jaxmarl_ltl.envs import Box
+from jaxmarl_ltl.errors import UserError
+
+ByAgent = dict[str, Any]
+
+
+def to_jaxmarl(source: Adaptable, *, flatten: bool | None = None, **settings: Any) -> "JaxMarlEnv":
+    """An environment for JaxMARL's baselines. The arguments are as for `to_pettingzoo`."""
+    return JaxMarlEnv(Source.of(source, flatten, settings))
+
+
+class JaxMarlEnv:
+    """Has the methods of JaxMARL's `MultiAgentEnv`. Only the spaces need that library.
+
+    Every entry of `info` has an agent axis, which is what the baselines expect.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.name = type(source.env).__name__
+        self.agents, self.num_agents = list(source.env.agents), source.env.num_agents
+        self.max_steps = source.env.horizon
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def reset(self, key: PRNGKeyArray) -> tuple[ByAgent, Any]:
+        state = self._source.start(key)
+        return self.get_obs(state), state
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def step(
+        self, key: PRNGKeyArray, state: Any, actions: Mapping[str, Array], reset_state: Any = None
+    ) -> tuple[ByAgent, Any, ByAgent, ByAgent, dict[str, Array]]:
+        """Take a step. After the last one, start again, from `reset_state` if that is given."""
+        step_key, reset_key = jax.random.split(key)
+        _, state, rewards, dones, info = self.step_env(step_key, state, actions)
+        if reset_state is None:
+            state = replace_if(dones["__all__"], state, self._source.start, reset_key)
+        else:
+            state = replace_if(dones["__all__"], state, lambda given: given, reset_state)
+        return self.get_obs(state), state, rewards, dones, info
+
+    def step_env(
+        self, key: PRNGKeyArray, state: Any, actions: Mapping[str, Array]
+    ) -> tuple[ByAgent, Any, ByAgent, ByAgent, dict[str, Array]]:
+        """Take a step and never start again."""
+        if not isinstance(actions, Mapping) or set(actions) != set(self.agents):
+            raise UserError(f"Actions must be a dictionary with the keys {self.agents}.")
+        joint = jnp.stack([jnp.reshape(actions[agent], ()) for agent in self.agents])
+        state, outcome = self._source.advance(key, state, joint)
+        info = {"truncated": jnp.full(self.num_agents, outcome.truncated)}
+        if game := self._source.game:
+            info["satisfied"] = outcome.done & game.monitors.accepting(state.monitors)
+        dones = dict.fromkeys([*self.agents, "__all__"], outcome.done)
+        return self.get_obs(state), state, self._by_agent(outcome.rewards), dones, info
+
+    def get_obs(self, state: Any) -> ByAgent:
+        return self._by_agent(self._source.observe(state))
+
+    def get_avail_actions(self, state: Any) -> ByAgent:
+        return self._by_agent(self._source.env.action_mask(self._source.env_state(state)))
+
+    def observation_space(self, agent: str) -> Any:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Any:
+        return self.action_spaces[agent]
+
+    @functools.cached_property
+    def observation_spaces(self) -> ByAgent:
+        return dict.fromkeys(self.agents, _space(self._source.observation_space))
+
+    @functools.cached_property
+    def action_spaces(self) -> ByAgent:
+        return dict.fromkeys(self.agents, _spaces().Discrete(self._source.env.num_actions))
+
+    def _by_agent(self, stacked: PyTree[Array]) -> ByAgent:
+        return {agent: take(stacked, i) for i, agent in enumerate(self.agents)}
+
+
+def _space(space: PyTree[Box]) -> Any:
+    if isinstance(space, Box):
+        return _spaces().Box(space.low, space.high, space.shape, np.dtype(space.dtype))
+    return _spaces().Dict({name: _space(part) for name, part in space.items()})
+
+
+def _spaces() -> types.ModuleType:
+    """JaxMARL's wrappers tell spaces apart by their class, so they must be its own."""
+    if (jaxmarl := import_jaxmarl()) is None:
+        raise UserError("JaxMARL's spaces need JaxMARL: pip install jaxmarl")
+    return jaxmarl.environments.spaces

@@ -1,0 +1,206 @@
+"""PettingZoo's parallel interface, for compatibility. It steps one episode, from the host."""
+
+import functools
+import operator
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, PyTree
+from pettingzoo import ParallelEnv
+
+from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._settings import Between, convert
+from jaxmarl_ltl.adapters.source import Adaptable, Source
+from jaxmarl_ltl.envs import Box, Environment, make_env
+from jaxmarl_ltl.errors import UserError, resolve_name, suggest
+from jaxmarl_ltl.experiments.task_files import load_task
+
+
+def to_pettingzoo(
+    source: Adaptable,
+    *,
+    render_mode: str | None = None,
+    flatten: bool | None = None,
+    **settings: Any,
+) -> ParallelEnv:
+    """A `ParallelEnv` for a game, a bare environment, or a task with settings as for `make`.
+
+    A game's observations are flattened to one vector, unless they are "structured" or "rgb" or
+    `flatten` is false.
+    """
+    return _Adapter(Source.of(source, flatten, settings), render_mode)
+
+
+def make_coins_env(objective: str | None = None, **parameters: Any) -> ParallelEnv:
+    """Coins under its published name and defaults, with an objective if a task is named."""
+    return _published("coins", objective, **parameters)
+
+
+def make_territory_env(objective: str | None = None, **parameters: Any) -> ParallelEnv:
+    """Territory under its published name and defaults, with an objective if a task is named."""
+    return _published("territory", objective, **parameters)
+
+
+def _published(
+    name: str, objective: str | None, render_mode: str | None = None, **parameters: Any
+) -> ParallelEnv:
+    defaults: dict[str, Any] = {"observation": "structured", "fully_observable": True}
+    if objective is None:
+        return to_pettingzoo(make_env(name, **defaults | parameters), render_mode=render_mode)
+    if (owner := load_task(objective).env_name) != name:
+        raise UserError(f"'{objective}' is an objective of {owner}, not of {name}.")
+    defaults |= {"reward_mode": "objective", "monitor_encoding": "index", "clock": False}
+    return to_pettingzoo(objective, render_mode=render_mode, **defaults | parameters)
+
+
+def gym_space(space: PyTree[Box]) -> gymnasium.Space:
+    if isinstance(space, Box):
+        return gymnasium.spaces.Box(space.low, space.high, space.shape, np.dtype(space.dtype).type)
+    return gymnasium.spaces.Dict({name: gym_space(part) for name, part in space.items()})
+
+
+class SimultaneousEnv(ParallelEnv):
+    """The book-keeping of a game that all agents start and end together."""
+
+    def __init__(
+        self, rules: Environment, observation_space: PyTree[Box], idle_action: int
+    ) -> None:
+        self.possible_agents, self.agents = list(rules.agents), list[str]()
+        self.observation_spaces = {agent: gym_space(observation_space) for agent in rules.agents}
+        self.action_spaces: dict[str, gymnasium.Space] = {
+            agent: gymnasium.spaces.Discrete(rules.num_actions) for agent in rules.agents
+        }
+        self._num_actions, self._idle_action = rules.num_actions, idle_action
+
+    def observation_space(self, agent: str) -> gymnasium.Space:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> gymnasium.Space:
+        return self.action_spaces[agent]
+
+    def _joint_action(self, actions: Mapping[str, Any]) -> list[int]:
+        """In agent order. An agent with no action, or one out of range, stays idle."""
+        if not self.agents:
+            raise UserError("No episode is in progress. Call reset() first.")
+        if not isinstance(actions, Mapping):
+            raise UserError(f"Actions must be a dictionary by agent name, not {actions!r}.")
+        joint = dict.fromkeys(self.agents, self._idle_action)
+        for agent, action in actions.items():
+            if agent not in joint:
+                raise UserError(f"Unknown agent {agent!r}. {suggest(str(agent), joint)}")
+            try:
+                number = self._idle_action if action is None else operator.index(action)
+            except TypeError:
+                raise UserError(f"The action of {agent} must be an integer: {action!r}.") from None
+            if 0 <= number < self._num_actions:
+                joint[agent] = number
+        return list(joint.values())
+
+    def _endings(self, terminated: bool, truncated: bool) -> tuple[dict[str, bool], ...]:
+        if terminated or truncated:
+            self.agents = []
+        return tuple(dict.fromkeys(self.possible_agents, bool(f)) for f in (terminated, truncated))
+
+
+class _Adapter(SimultaneousEnv):
+    def __init__(self, source: Source, render_mode: str | None) -> None:
+        super().__init__(source.env, source.observation_space, source.env.idle_action)
+        modes = ["rgb_array"] if source.env.provides("frame") else []
+        self.metadata = {"name": type(source.env).__name__, "render_modes": modes}
+        self.render_mode = render_mode and resolve_name("render_mode", render_mode, modes)
+        self.state_space = gym_space(source.state_space)
+        self._source = source
+        self._key: Any = None
+        self._state: Any = None
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+        """Without a seed the random stream goes on, or the first time starts unpredictably."""
+        if seed is not None or self._key is None:
+            entropy = None if seed is None else convert("seed", seed, Annotated[int, Between(0)])
+            self._key = np.random.SeedSequence(entropy).generate_state(2)
+        self._key, self._state, seen = _start(self._source, self._key)
+        self.agents = list(self.possible_agents)
+        return self._by_agent(jax.device_get(seen), labels=(), done=False)
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
+        joint = np.array(self._joint_action(actions), np.int32)
+        self._key, self._state, *results = _step(self._source, self._key, self._state, joint)
+        seen, outcome = jax.device_get(results)
+        labels = [self._source.env.atoms[i] for i in np.flatnonzero(outcome.labels)]
+        observations, infos = self._by_agent(seen, labels, outcome.done)
+        rewards = dict(zip(self.possible_agents, outcome.rewards.tolist(), strict=True))
+        terminations, truncations = self._endings(outcome.terminated, outcome.truncated)
+        return observations, rewards, terminations, truncations, infos
+
+    def state(self) -> np.ndarray:
+        return np.array(_global_state(self._source, self._current))
+
+    def render(self) -> np.ndarray:
+        """The frame, as uint8 RGB."""
+        if not self.metadata["render_modes"]:
+            raise UserError(f"{self.metadata['name']} has no picture.")
+        return np.array(_frame(self._source, self._current))
+
+    @property
+    def _current(self) -> Any:
+        if self._state is None:
+            raise UserError("No episode has started. Call reset() first.")
+        return self._state
+
+    def _by_agent(self, seen: Any, labels: Any, done: bool) -> tuple[dict, dict]:
+        obs, extras = seen
+        observations, infos = {}, {}
+        for i, agent in enumerate(self.possible_agents):
+            observations[agent] = jax.tree.map(np.array, take(obs, i))  # the caller's to change
+            own = {
+                name: x.item() if x.ndim == 0 else x.copy() for name, x in take(extras, i).items()
+            }
+            infos[agent] = own | {"labels": frozenset(labels)}
+            if self._source.game and done:
+                infos[agent]["satisfied"] = own["accepting"]
+        return observations, infos
+
+
+def _look(source: Source, state: Any, native_rewards: Array) -> tuple[Any, dict[str, Array]]:
+    env_state = source.env_state(state)
+    extras = source.env.info(env_state, native_rewards)
+    extras["action_mask"] = source.env.action_mask(env_state).astype(jnp.int8)  # as Gymnasium asks
+    if source.game:
+        accepting = source.game.monitors.accepting(state.monitors)
+        extras |= {"monitor_state": state.monitors, "accepting": accepting}
+        extras["native_reward"] = native_rewards
+    return source.observe(state), extras
+
+
+def _split(key_data: Array) -> tuple[Array, PRNGKeyArray]:
+    kept, spent = jax.random.split(jax.random.wrap_key_data(key_data, impl="threefry2x32"))
+    return jax.random.key_data(kept), spent
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _start(source: Source, key_data: Array) -> tuple[Array, Any, Any]:
+    key_data, key = _split(key_data)
+    state = source.start(key)
+    return key_data, state, _look(source, state, jnp.zeros(source.env.num_agents))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(source: Source, key_data: Array, state: Any, actions: Array) -> tuple[Any, ...]:
+    key_data, key = _split(key_data)
+    after, native = source.env.step(key, source.env_state(state), actions)
+    state, outcome = source.game.follow(state, after, native) if source.game else (after, native)
+    return key_data, state, _look(source, state, native.rewards), outcome
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _global_state(source: Source, state: Any) -> Array:
+    return source.global_state(state)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _frame(source: Source, state: Any) -> Array:
+    return source.env.frame(source.env_state(state))

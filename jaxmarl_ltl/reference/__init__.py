@@ -1,0 +1,1 @@
+"""Plain-Python games and wrappers, for comparison only."""

@@ -1,0 +1,1 @@
+"""Scalar versions of the games."""
