@@ -25,8 +25,8 @@ class Layout:
 
     @classmethod
     def read(cls, text: Sequence[str], symbols: str, *, torus: bool = False) -> "Layout":
-        """Check a map that may use these symbols. Indentation and blank lines are ignored."""
-        rows = tuple(filter(None, (line.strip() for line in "\n".join(text).splitlines())))
+        """Check a map that may use these symbols."""
+        rows = tidy_rows(text)
         if not rows:
             raise UserError("The layout is empty.")
         for y, row in enumerate(rows):
@@ -61,6 +61,11 @@ class Layout:
     ) -> np.ndarray:
         """A value for each cell, chosen by its symbol."""
         return np.array([by_symbol.get(symbol, default) for symbol in "".join(self.rows)], dtype)
+
+
+def tidy_rows(text: Sequence[str]) -> Rows:
+    """One row for each line, without indentation and blank lines."""
+    return tuple(filter(None, (line.strip() for line in "\n".join(text).splitlines())))
 
 
 @functools.cache

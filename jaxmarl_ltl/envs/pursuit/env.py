@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8, UInt32
 from jaxmarl_ltl._batching import lookup
 from jaxmarl_ltl._random import choose, deal, uniforms
 from jaxmarl_ltl._settings import Count, Probability
-from jaxmarl_ltl.envs.grid.layouts import Rows, shipped_rows
+from jaxmarl_ltl.envs.grid.layouts import Rows, shipped_rows, tidy_rows
 from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names, settle_encoding
 from jaxmarl_ltl.envs.pursuit import picture
 from jaxmarl_ltl.envs.pursuit.arena import STAY, Arena
@@ -69,10 +69,13 @@ class Pursuit(Environment[PursuitState, Slips]):
         settle_encoding(self)
         _ = self.arena  # refuses an impossible layout now
 
+    @property
+    def rows(self) -> Rows:
+        return shipped_rows("pursuit", "pursuit") if self.layout is None else tidy_rows(self.layout)
+
     @cached_property
     def arena(self) -> Arena:
-        rows = shipped_rows("pursuit", "pursuit") if self.layout is None else self.layout
-        return Arena(rows, self.num_agents)
+        return Arena(self.rows, self.num_agents)
 
     @property
     def agents(self) -> tuple[str, ...]:
