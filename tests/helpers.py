@@ -1,5 +1,10 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+import jaxmarl_ltl as jl
 
 
 def true_atoms(env, labels):
@@ -20,3 +25,21 @@ def play(game, actions, seed=0):
 def rounds(text):
     """Stag Hunt joint actions: H and S for agreement, U for Stag against Hare."""
     return [{"H": [0, 0], "S": [1, 1], "U": [1, 0]}[letter] for letter in text]
+
+
+def verdicts(task, trace):
+    """What the task's automata say of a trace of true atoms."""
+    return [automaton.accepts(trace) for automaton in jl.make(task).automata]
+
+
+def shaped(task, trace, native=0.0):
+    """The task's handcrafted rewards, by step and agent, along a trace that ends an episode."""
+    game = jl.make(task, reward_mode="handcrafted")
+    state = jax.tree.map(jnp.zeros_like, jax.eval_shape(game.reset, jax.random.key(0))[0])
+    state, follow, rewards = dataclasses.replace(state, env=None), jax.jit(game.follow), []
+    for t, atoms in enumerate(trace, start=1):
+        labels = np.array([atom in atoms for atom in game.env.atoms])
+        outcome = jl.Outcome(np.full(game.num_agents, native), labels, False, t == len(trace))
+        state, outcome = follow(state, None, outcome)
+        rewards.append(outcome.rewards.tolist())
+    return rewards

@@ -10,7 +10,7 @@ from jaxmarl_ltl.envs.protocol import Environment
 from jaxmarl_ltl.envs.pursuit import Pursuit
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
 from jaxmarl_ltl.envs.territory import Territory
-from jaxmarl_ltl.errors import resolve_name
+from jaxmarl_ltl.errors import UserError, resolve_name
 
 ENVIRONMENTS: dict[str, type[Environment]] = {
     "coins": Coins,
@@ -26,3 +26,11 @@ ENVIRONMENTS: dict[str, type[Environment]] = {
 def make_env(name: str, **parameters: Any) -> Environment:
     """An environment alone, with no formulas attached."""
     return ENVIRONMENTS[resolve_name("environment", name, ENVIRONMENTS)].from_mapping(parameters)
+
+
+def name_of(env: Environment) -> str:
+    """The name of its class, or of the shipped class that it extends."""
+    for name, kind in ENVIRONMENTS.items():
+        if isinstance(env, kind):
+            return name
+    raise UserError(f"{type(env).__name__} is none of the shipped environments.")

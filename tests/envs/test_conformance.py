@@ -15,6 +15,9 @@ VARIANTS = [
     ("coins", SMALL | {"observation": "flat", "egocentric": True}),
     ("coins", SMALL | {"observation": "structured", "max_map_size": 4}),
     ("stag_hunt", {"observation": "structured", "max_moves": 1}),
+    ("pursuit", {"layout": [".#..", "##.g"], "num_agents": 2, "observation": "structured"}),
+    ("gift_refinements", {"layout": "s.", "num_agents": 1, "observation": "rgb", "max_cycles": 5}),
+    ("harvest", {"num_agents": 62, "observation": "structured", "fully_observable": False}),
 ]
 
 

@@ -70,6 +70,51 @@ def test_published_presets(name, mode, steps, batch, rate, gamma, features):
     assert game.reset(jax.random.key(0))[1].obs.vector().shape == (2, features)
 
 
+@pytest.mark.parametrize(
+    ("name", "mode", "steps", "envs", "thresholds", "features"),
+    [
+        ("pursuit/classic_2", "objective", 1_000_000, 4, [0.1, 0.75], 324),
+        ("pursuit/capture_2", "objective", 1_000_000, 4, [0.3, 0.5], 324),
+        ("pursuit/classic_3", "objective", 1_500_000, 4, [0.5, 0.1, 0.1], 405),
+        ("pursuit/capture_3", "handcrafted", 1_500_000, 4, [0.05, 0.8, 0.8], 405),
+        ("territory", "objective", 200_000, 1, [0.25, 0.2], 3970),
+        ("harvest", "handcrafted", 200_000, 1, [0.8, 0.7, 0.3, 0.2], 2593),
+    ],
+)
+def test_published_benchmarks(name, mode, steps, envs, thresholds, features):
+    task = load_task(name, "published")
+    assert (task.game.reward_mode, task.training.steps, task.ppo.num_envs) == (mode, steps, envs)
+    assert [spec.threshold for spec in task.specs] == thresholds
+    assert task.parameters.observation_space.shape == (features,)
+
+
+@pytest.mark.parametrize(
+    ("alias", "name"),
+    [
+        ("PEClassicConstraint", "pursuit/classic_2"),
+        ("PECaptureVsStealth", "pursuit/capture_2"),
+        ("PEIntruderCoordination", "pursuit/intruder_coordination_3"),
+        ("PEGapStrategy", "pursuit/gap_strategy_3"),
+        ("TerritoryClaimConstraint", "territory/claim_4"),
+        ("TerritoryPeacefulClaimConstraint", "territory/peaceful_claim_4"),
+        ("TerritoryRoleClaimConstraint", "territory/role_claim_2"),
+        ("CHHarvestConstraint", "harvest/harvest"),
+        ("CHSafeHarvestConstraint", "harvest/safe_harvest"),
+        ("CHClassicConstraint", "harvest/safe_harvest"),
+    ],
+)
+def test_published_class_names(alias, name):
+    assert load_task(alias).name == name
+
+
+def test_another_team_size_keeps_the_formulas_and_drops_the_thresholds():
+    guard, *intruders = load_task("pursuit", overrides={"num_agents": 3}).specs
+    assert guard.formula == "G !goal_reached"
+    assert [spec.formula for spec in intruders] == ["F goal_reached & G !collision_ever"] * 2
+    assert {s.threshold for s in load_task("harvest", overrides={"num_agents": 7}).specs} == {0.5}
+    assert load_task("harvest", overrides={"num_agents": 4}).specs[0].threshold == 0.8
+
+
 def test_only_verdict_rewards_cut_training_episodes():
     assert jl.make_learner("coins").game.ends_when_settled
     assert not jl.make_learner("coins", reward_mode="handcrafted").game.ends_when_settled

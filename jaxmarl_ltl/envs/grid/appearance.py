@@ -37,6 +37,10 @@ class Appearance(ABC, Generic[GridState]):
     def present(self, state: GridState) -> Bool[Array, "agents"]:
         return jnp.ones(self.players, bool)
 
+    def shown(self, state: GridState) -> Bool[Array, "agents"]:
+        """Who appears on the map: at most one player on a cell."""
+        return self.present(state)
+
     def owners(self, state: GridState) -> Array | None:
         """For relative planes: a map of 1 + the player to whom the thing there belongs."""
         return None
@@ -61,8 +65,8 @@ class Appearance(ABC, Generic[GridState]):
     def scene(self, state: GridState) -> Scene: ...
 
     def on_players(self, state: GridState, codes: Any) -> Array:
-        """A map with each present player's code at its cell."""
-        return self.view.grid.mark(jnp.where(self.present(state), state.cells, NOWHERE), codes)
+        """A map with each shown player's code at its cell."""
+        return self.view.grid.mark(jnp.where(self.shown(state), state.cells, NOWHERE), codes)
 
     def relative(self, state: GridState) -> PyTree[Array]:
         """Binary planes: mine and theirs, the other players, the features.
@@ -80,7 +84,8 @@ class Appearance(ABC, Generic[GridState]):
         if owners is not None:
             owner, me = seen.pop(), np.arange(1, self.players + 1, dtype=np.uint8)[:, None]
             planes += [owner == me, (owner != me) & (owner != 0)]
-        myself = self._myself(state, visible)
+        own_cell = state.cells[:, None].astype(visible.dtype)
+        myself = (visible == own_cell) & self.present(state)[:, None]
         others = (occupants != 0) & ~myself
         if self.shows_facings:
             up = state.facings[:, None].astype(occupants.dtype) if self.view.window else 0
@@ -106,7 +111,7 @@ class Appearance(ABC, Generic[GridState]):
         seen, visible = self.view.look(list(planes.values()), state.cells, state.facings)
         if self.view.window is None:
             planes["SELF"] = Plane(0)
-            seen.append(self._myself(state, visible))
+            seen.append(visible == state.cells[:, None])
 
         result = {name: field for name, field in fields.items() if isinstance(field, Scalar)}
         for (name, plane), codes in zip(planes.items(), seen, strict=True):
@@ -126,8 +131,8 @@ class Appearance(ABC, Generic[GridState]):
         return self._if_watching(state, self.picture(state, self.view, block))
 
     def picture(self, state: GridState, view: View, block: tuple[int, int]) -> Array:
-        scene, present = self.scene(state), self.present(state)
-        return photograph(self.art, scene, view, block, state.cells, state.facings, present)
+        scene, shown = self.scene(state), self.shown(state)
+        return photograph(self.art, scene, view, block, state.cells, state.facings, shown)
 
     def global_state(self, state: GridState) -> Float[Array, "size"]:
         """The features and a map per owner; each player's one-hot x, y and facing; its status."""
@@ -139,10 +144,6 @@ class Appearance(ABC, Generic[GridState]):
         pose = map(jax.nn.one_hot, (x, y, state.facings), (grid.columns, grid.rows, 4))
         own = [self.present(state)[:, None] * part for part in pose] + self.status(state)
         return jnp.concatenate([*maps, _side_by_side(own).ravel()], dtype=jnp.float32)
-
-    def _myself(self, state: GridState, visible: Array) -> Bool[Array, "agents seen"]:
-        own_cell = state.cells[:, None].astype(visible.dtype)
-        return (visible == own_cell) & self.present(state)[:, None]
 
     def _if_watching(self, state: GridState, values: Array) -> Array:
         if not self.blinds_the_absent:

@@ -67,12 +67,12 @@ def photograph(
     block: tuple[int, int],
     cells: Int[Array, "agents"],
     facings: Int[Array, "agents"],
-    present: Bool[Array, "agents"],
+    shown: Bool[Array, "agents"],
 ) -> Float[Array, "agents height width 3"]:
     """Each player's view. Only sprites are composed and shrunk; the picture is then one gather."""
     count = len(cells)
     ground = scene.tiles.astype(jnp.int32) * (len(art.beams) + 1) + scene.beams
-    occupants = view.grid.mark(jnp.where(present, cells, NOWHERE), np.arange(1, count + 1))
+    occupants = view.grid.mark(jnp.where(shown, cells, NOWHERE), np.arange(1, count + 1))
     entries = jnp.where(occupants > 0, len(art.ground) - 1 + occupants.astype(jnp.int32), ground)
     [seen], _ = view.look([Plane(entries, len(art.ground) + count)], cells, facings)
 

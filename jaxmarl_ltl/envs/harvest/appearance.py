@@ -45,6 +45,13 @@ class HarvestAppearance(Appearance[HarvestState]):
     def present(self, state: HarvestState) -> Array:
         return state.absences == 0
 
+    def shown(self, state: HarvestState) -> Array:
+        """Of players who had to share a spawn, the highest-numbered hides the others."""
+        present = self.present(state)
+        if self.players <= len(self.env.plan.find("s")):
+            return present
+        return present & ~jnp.triu(present & (state.cells[:, None] == state.cells), 1).any(axis=1)
+
     def features(self, state: HarvestState) -> list[Any]:
         fixed = "#!" if "putative_cooperator" in self.env.roles else "#"
         return [state.apples, *map(self.env.plan.has, fixed)]

@@ -184,13 +184,13 @@ class Territory(Gridworld[TerritoryState, TerritoryNoise]):
         return blocks, avatars, covered
 
     def _punish(self, avatars: Avatars, hit: Bool[Array, "agents"]) -> Avatars:
-        marked = avatars.marks > 0
+        doomed = avatars.doomed | (hit & (avatars.marks > 0))
         return Avatars(
             present=avatars.present,
-            doomed=avatars.doomed | (hit & marked),
+            doomed=doomed,
             cooldowns=jnp.where(hit, self.zap_cooldown, avatars.cooldowns),
             freezes=jnp.where(hit, self.freeze_steps, avatars.freezes),
-            marks=jnp.where(hit, ~marked * self.mark_steps, avatars.marks),
+            marks=jnp.where(hit, ~doomed * self.mark_steps, avatars.marks),
         )
 
     def _strokes(

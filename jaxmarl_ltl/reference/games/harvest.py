@@ -133,7 +133,9 @@ class Harvest(GridGame[World]):
         return seen if self.world.players[player].present else blank(seen)
 
     def relative(self, viewer: int) -> tuple[list[np.ndarray], list[float]]:
-        planes = self.by_facing(self.others(viewer), viewer)
+        uppermost = {player.cell: player for player in self.present().values()}
+        uppermost.pop(self.world.players[viewer].cell, None)
+        planes = self.by_facing(uppermost.values(), viewer)
         planes += [self.board.mask(self.world.apples), self.board.mask(self.walls)]
         if self.cooperators:
             planes.append(self.board.mask(self.penalty_tiles))

@@ -107,13 +107,9 @@ class Pursuit(ScalarGame[World]):
 
 
 def _goals(text: Sequence[str]) -> set[Cell]:
-    """A digit hides its cell's symbol, so a start between two goal cells counts as one."""
+    """A digit hides its cell's symbol, so a start between two goal cells of its row is one."""
     drawn = set(find(text, "g"))
-    return drawn | {
-        (x, y)
-        for x, y in find(text, "012")
-        if {(x - 1, y), (x + 1, y)} <= drawn or {(x, y - 1), (x, y + 1)} <= drawn
-    }
+    return drawn | {(x, y) for x, y in find(text, "012") if {(x - 1, y), (x + 1, y)} <= drawn}
 
 
 def _narrowest_row(text: Sequence[str]) -> set[Cell]:
