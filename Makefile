@@ -5,7 +5,7 @@ PYTHON ?= python3
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench gallery install
 
 demo: install
 	$(BIN)/jaxmarl-ltl run coins
@@ -21,6 +21,13 @@ lint: install
 
 bench: install
 	$(BIN)/jaxmarl-ltl bench
+
+GALLERY := coins stag_hunt pursuit/capture_3 territory/claim_4 harvest chemistry gift_refinements
+gallery: install
+	for task in $(GALLERY); do \
+		$(BIN)/jaxmarl-ltl render $$task --policy scripted --steps 70 \
+			--out docs/gallery/$${task%%/*}.gif || exit; \
+	done
 
 install: $(VENV)/.installed
 

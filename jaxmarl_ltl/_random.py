@@ -14,6 +14,7 @@ class Stream(enum.IntEnum):
 
     TRAINING = 0
     EVALUATION = 1
+    REPLAY = 2
 
 
 def stream_key(seed: int | Array, stream: Stream) -> PRNGKeyArray:

@@ -6,8 +6,12 @@ from hypothesis import settings
 
 from jaxmarl_ltl.logic import spot_backend
 
-# These programs run once, so compiling them well costs more than it saves. Subprocesses still do.
+# These programs run once, so compiling them well costs more than it saves.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -1,6 +1,5 @@
 import re
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
@@ -9,12 +8,19 @@ ROOT = Path(__file__).parents[1]
 PAGES = [p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if "```python" in p.read_text()]
 
 
-def test_the_training_script_learns():
-    command = [sys.executable, ROOT / "scripts/train.py", "--seeds", "2", "--steps", "100000"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def test_the_training_script_learns(capsys):
+    runpy.run_path(ROOT / "scripts/train.py")["main"](seeds=2, steps=100_000)
+    output = capsys.readouterr().out
     scores = [float(score) for score in re.findall(r"satisfaction \(([\d.]+)", output)]
     assert len(scores) == 2
     assert min(scores) > 0.9
+
+
+def test_the_comparison_script_counts_atoms(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(ROOT / "scripts/compare.py")["main"]("stag_hunt", steps=40)
+    lines = capsys.readouterr().out.splitlines()
+    assert (lines[0], lines[-1]) == ("40 steps in 2 episodes", "no difference")
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)

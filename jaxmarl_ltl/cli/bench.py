@@ -14,8 +14,11 @@ from jaxmarl_ltl.cli.options import Number, TaskOptions
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.experiments.benchmark import YARDSTICK, game_workload, measure, yardstick_workload
 
+# Territory's default task has two players, but its peers are measured with four.
+_DEFAULT_TASKS = [{"territory": "territory/claim_4"}.get(name, name) for name in ENVIRONMENTS]
 _COLUMNS = {  # title and format, by JSON key
     "name": ("name", ""),
+    "agents": ("agents", ""),
     "observation": ("observation", ""),
     "steps_per_second": ("steps/s", ",.0f"),
     "steps_per_cpu_second": ("steps/CPU-s", ",.0f"),
@@ -32,7 +35,7 @@ class Bench(TaskOptions):
     """
 
     tasks: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="TASK")] = ()
-    """The tasks to measure. By default, each environment's default task."""
+    """The tasks to measure. By default, one for each environment."""
 
     _: KW_ONLY
 
@@ -47,7 +50,7 @@ class Bench(TaskOptions):
 
     def __call__(self) -> None:
         sizes = {k: convert(k, getattr(self, k), Count) for k in ("envs", "steps", "repeats")}
-        tasks = {task.name: task for task in map(self.load, self.tasks or ENVIRONMENTS)}
+        tasks = {task.name: task for task in map(self.load, self.tasks or _DEFAULT_TASKS)}
         workloads = {name: game_workload(task.make_game()) for name, task in tasks.items()}
         if yardstick := yardstick_workload():
             workloads[YARDSTICK] = yardstick
@@ -62,6 +65,7 @@ class Bench(TaskOptions):
         rows = {
             name: {
                 "name": name,
+                "agents": workloads[name].num_agents,
                 "observation": None,
                 **dataclasses.asdict(speed),
                 "yardsticks": None,

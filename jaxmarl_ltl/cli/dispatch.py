@@ -15,8 +15,10 @@ import tyro
 
 from jaxmarl_ltl.cli.automaton import ShowAutomaton
 from jaxmarl_ltl.cli.bench import Bench
+from jaxmarl_ltl.cli.compare import Compare
 from jaxmarl_ltl.cli.evaluate import Evaluate
 from jaxmarl_ltl.cli.listing import ListNames
+from jaxmarl_ltl.cli.render import Render
 from jaxmarl_ltl.cli.run import Train
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, nearest, resolve_name
 
@@ -25,6 +27,8 @@ COMMANDS: dict[str, Any] = {
     "list": ListNames,
     "run": Train,
     "evaluate": Evaluate,
+    "render": Render,
+    "compare": Compare,
     "automaton": ShowAutomaton,
     "bench": Bench,
 }
@@ -36,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("always", ObjectiveWarning)
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+            return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except UserError as error:
         _say(f"error: {error}")
         return 2
@@ -49,10 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         _say(f"error: {error}")
         return 1
-    return 0
 
 
-def _dispatch(arguments: list[str]) -> None:
+def _dispatch(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(f"usage: {PROGRAM} COMMAND [--help] ...\n")
         for name, command in COMMANDS.items():
@@ -62,10 +65,11 @@ def _dispatch(arguments: list[str]) -> None:
     else:
         name = resolve_name("command", arguments[0], COMMANDS)
         _check_options(COMMANDS[name], arguments[1:])
-        _parse(name, arguments[1:])()
+        return _parse(name, arguments[1:])() or 0
+    return 0
 
 
-def _parse(name: str, arguments: list[str]) -> Callable[[], None]:
+def _parse(name: str, arguments: list[str]) -> Callable[[], int | None]:
     """The command with its arguments. Tyro's framed complaints become plain ones."""
     config = (tyro.conf.FlagCreatePairsOff,)
     try:

@@ -114,15 +114,16 @@ class ProgressBar(Observer):
         )
         self.bar = self.progress.add_task("", total=total_steps)
         self.tenths_logged = 0
+        self.latest = ""
 
     def stage(self, name: str) -> None:
         self._show(name, log=True)
 
     def trained(self, point: CurvePoint) -> None:
-        text = f"Training: {point.env_steps:,} steps"
         satisfaction = point.values["satisfaction"]
-        if not np.isnan(satisfaction).all():
-            text += f", satisfaction {np.nanmean(satisfaction):.3f}"
+        if not np.isnan(satisfaction).all():  # long episodes do not end in every chunk
+            self.latest = f", satisfaction {np.nanmean(satisfaction):.3f}"
+        text = f"Training: {point.env_steps:,} steps{self.latest}"
         tenths = 10 * point.env_steps // self.total_steps
         self.progress.update(self.bar, completed=point.env_steps)
         self._show(text, log=tenths > self.tenths_logged)

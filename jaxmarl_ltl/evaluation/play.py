@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import replace_if, take
+from jaxmarl_ltl._batching import replace_if
 from jaxmarl_ltl._random import Stream, stream_key
 from jaxmarl_ltl._settings import Seed, convert
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation.bounds import Bound
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings, Satisfaction
 from jaxmarl_ltl.games import Game, GameState, Policy
+from jaxmarl_ltl.games.policy import act_together, fresh_carries
 
 _LANES = 256  # episodes in flight
 _EPISODES_PER_CALL = 64 * _LANES
@@ -54,10 +55,8 @@ def _seat(profile: Sequence[Policy], game: Game) -> tuple[Policy, ...]:
             f"Each profile must be a list of {game.num_agents} Policy objects, one per agent, "
             "and `profiles` a list of such lists."
         )
-    return tuple(
-        dataclasses.replace(p, init_carry=p.init_carry()) if callable(p.init_carry) else p
-        for p in profile
-    )
+    carries = zip(profile, fresh_carries(profile), strict=True)
+    return tuple(dataclasses.replace(policy, init_carry=carry) for policy, carry in carries)
 
 
 def _count(
@@ -97,15 +96,8 @@ def _play(
 
     def step(lane: _Lane) -> tuple[_Lane, Array, Array]:
         keys = jax.random.split(jax.random.fold_in(lane.key, lane.state.step), len(profile) + 1)
-        seen = game.observe(lane.state), game.action_mask(lane.state)
-        actions, carries = zip(
-            *(
-                policy.apply(policy.params, lane.carries[i], *take(seen, i), keys[i + 1])
-                for i, policy in enumerate(profile)
-            ),
-            strict=True,
-        )
-        state, outcome = game.advance(keys[0], lane.state, jnp.stack(actions))
+        actions, carries = act_together(game, profile, lane.carries, lane.state, keys[1:])
+        state, outcome = game.advance(keys[0], lane.state, actions)
         row = jnp.where(outcome.done, lane.episode, _EPISODES_PER_CALL)  # dropped unless it ended
         lane = _Lane(lane.episode, lane.key, state, carries)
         lane = replace_if(outcome.done, lane, start, lane.episode + _LANES, *fresh)

@@ -84,12 +84,7 @@ def evaluate(
     """Measure every seed of a run, and random play. Defaults are the task's; nothing is written."""
     if not isinstance(run, Run):
         run = load_run(run)
-    if run.env_version != run.game.env.version:
-        raise UserError(
-            f"The run in {run.path} was trained on version {run.env_version} of "
-            f"{run.task.env_name}, and the rules are now at version {run.game.env.version}. To "
-            "play its policies under the new rules, use evaluate_policies."
-        )
+    run.check_rules()
     given: dict[str, Any] = {"episodes": episodes, "bound": bound, "error_level": error_level}
     changes = {name: value for name, value in given.items() if value is not None}
     settings = dataclasses.replace(run.task.evaluation, **changes)

@@ -66,6 +66,15 @@ class Run:
         """Every agent's policy from one seed."""
         return [self.policy(seed, agent) for agent in range(self.game.num_agents)]
 
+    def check_rules(self) -> None:
+        """Refuse to present play under changed rules as this run's."""
+        if self.env_version != self.game.env.version:
+            raise UserError(
+                f"The run in {self.path} was trained on version {self.env_version} of "
+                f"{self.task.env_name}, and the rules are now at version {self.game.env.version}. "
+                "To play its policies under the new rules, use evaluate_policies."
+            )
+
     @property
     def evaluation(self) -> Evaluation:
         """The evaluation that followed training."""

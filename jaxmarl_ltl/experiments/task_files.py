@@ -74,6 +74,13 @@ def shipped_tasks() -> dict[str, Path]:
     return {f"{path.parent.name}/{path.stem}": path for path in paths}
 
 
+@functools.cache
+def task_ids() -> dict[str, str]:
+    """The shipped task that each id and alias means."""
+    files = {name: read_task_file(path) for name, path in shipped_tasks().items()}
+    return {alias: name for name, file in files.items() for alias in (name, *file.aliases)}
+
+
 def read_task_file(path: Path, extended_by: tuple[Path, ...] = ()) -> TaskFile:
     with located(path):
         if path.resolve() in extended_by:
@@ -120,11 +127,8 @@ def _locate(task: str | os.PathLike[str], relative_to: Path = Path()) -> tuple[s
     if isinstance(task, os.PathLike) or str(task).lower().endswith(".toml"):
         return None, relative_to / Path(task).expanduser()
     paths = shipped_tasks()
-    ids = {name: name for name in paths}
-    if str(task).lower() not in ids:
-        for name, path in paths.items():
-            ids |= dict.fromkeys(read_task_file(path).aliases, name)
-    name = ids[resolve_name("task", task, ids)]
+    ids = {name: name for name in paths} if task in paths else task_ids()
+    name = ids[resolve_name("task", str(task), ids)]
     return name, paths[name]
 
 

@@ -1,6 +1,6 @@
 """Frozen policies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from jaxmarl_ltl._batching import take
+from jaxmarl_ltl.games.game import Game, GameState
 from jaxmarl_ltl.games.timestep import Observation
 
 
@@ -23,6 +25,26 @@ class Policy:
     apply: Callable[..., tuple[Int[Array, ""], Any]] = struct.field(pytree_node=False)
     params: Any = None
     init_carry: Any = None
+
+
+def fresh_carries(profile: Sequence[Policy]) -> tuple[Any, ...]:
+    return tuple(p.init_carry() if callable(p.init_carry) else p.init_carry for p in profile)
+
+
+def act_together(
+    game: Game,
+    profile: Sequence[Policy],
+    carries: tuple[Any, ...],
+    state: GameState,
+    keys: PRNGKeyArray,
+) -> tuple[Int[Array, "agents"], tuple[Any, ...]]:
+    """The joint action of one policy per seat, and their new memories."""
+    seen = game.observe(state), game.action_mask(state)
+    decisions = [
+        p.apply(p.params, carries[i], *take(seen, i), keys[i]) for i, p in enumerate(profile)
+    ]
+    actions, carries = zip(*decisions, strict=True)
+    return jnp.stack(actions), carries
 
 
 def uniform_policy() -> Policy:

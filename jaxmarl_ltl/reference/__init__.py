@@ -1,1 +1,6 @@
 """Plain-Python games and wrappers, for comparison only."""
+
+from jaxmarl_ltl.reference.comparison import Comparison, Difference, compare, make_reference
+from jaxmarl_ltl.reference.wrapper import TemporalWrapper, Transition
+
+__all__ = ["Comparison", "Difference", "TemporalWrapper", "Transition", "compare", "make_reference"]

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 from jaxmarl_ltl.cli import main
 from jaxmarl_ltl.cli.dispatch import COMMANDS
 from jaxmarl_ltl.cli.options import parse_value
+from jaxmarl_ltl.reference.games import GAMES
 
 
 @pytest.fixture
@@ -102,7 +104,7 @@ def test_bench_without_the_peer(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "jaxmarl", None)
     output = cli("bench", "stag_hunt", "--envs", "4", "--steps", "2", "--repeats", "1")
     assert "pip install jaxmarl" in output.err
-    assert output.out.splitlines()[-1].startswith("stag_hunt/sustained_stag  flat")
+    assert output.out.splitlines()[-1].split()[:3] == ["stag_hunt/sustained_stag", "2", "flat"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -174,3 +176,49 @@ def test_mistakes_exit_2_before_anything_is_compiled_or_written(
 )
 def test_values_on_the_command_line(text, value):
     assert parse_value(text) == value
+
+
+def test_compare_exits_1_on_a_difference(cli, monkeypatch):
+    command = ["compare", "stag_hunt", "--steps", "50"]
+    result = json.loads(cli(*command, "--json").out)
+    assert (result["steps"], result["mismatches"], result["differences"]) == (50, 0, [])
+    assert result["speed_ratio"] == pytest.approx(
+        result["fast_steps_per_second"] / result["reference_steps_per_second"]
+    )
+
+    scalar = GAMES["stag_hunt"]
+    play = scalar.play
+    monkeypatch.setattr(scalar, "play", lambda *step: play(*step)._replace(rewards=[9, 9]))
+    assert "episode 0, step 1: reward differs at native[0]" in cli(*command, status=1).out
+
+
+def test_render_a_task_and_a_run(cli, tmp_path):
+    command = ["render", "stag_hunt", "--policy", "scripted", "--set", "max_moves=4", "--json"]
+    first, second = (json.loads(cli(*command, "--steps", steps).out) for steps in ("9", "2"))
+    stored = Path(__file__).parents[1] / "experiments/format_1"
+    of_run = json.loads(cli("render", str(stored), "--out", "run.gif", "--json").out)
+
+    assert (first["steps"], len(first["satisfied"]), second["satisfied"]) == (4, 2, None)
+    assert first["path"] != second["path"]
+    for result in (first, second, of_run):
+        with Image.open(tmp_path / result["path"]) as gif:
+            assert (gif.format, gif.n_frames) == ("GIF", result["steps"] + 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("render coins --out a.png", "must end in .gif"),
+        ("render coins --out absent/a.gif", "no folder absent"),
+        ("render coins --policy scriptd", "Did you mean 'scripted'"),
+        ("render coins --run-seed 1", "needs a run folder"),
+        ("render coins --fps 0", "at least 0.1"),
+        ("render .", "not a run folder"),
+        ("compare coins --set observation=rgb", "draw no pixels"),
+        ("compare coins --steps 0", "at least 1"),
+        ("run harvest --set num_agents=63", "only 62 spawn cells"),
+    ],
+)
+def test_mistakes_about_games(cli, tmp_path, arguments, message):
+    assert message in cli(*arguments.split(), status=2).err
+    assert not any(tmp_path.iterdir())

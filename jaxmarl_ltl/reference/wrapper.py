@@ -1,0 +1,105 @@
+"""Temporal objectives for any PettingZoo game, judged by the direct semantics."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pettingzoo import ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
+
+from jaxmarl_ltl._settings import Count, convert
+from jaxmarl_ltl.errors import UserError, located, suggest
+from jaxmarl_ltl.games.specs import SpecPair, one_per_agent
+from jaxmarl_ltl.logic import holds, parse_formula
+from jaxmarl_ltl.logic.semantics import Letter, true_atoms
+
+
+@dataclass(frozen=True)
+class Transition:
+    """What a labelling function may read about one step. The dictionaries are the game's own."""
+
+    env: ParallelEnv
+    actions: Mapping[Any, Any]
+    observations: Mapping[Any, Any]
+    rewards: Mapping[Any, float]
+    infos: Mapping[Any, Any]
+    step: int  # counted from 1
+    timeout: bool  # the horizon is reached, or the game truncated
+    terminal: bool  # the episode ends, for any reason
+
+
+class TemporalWrapper(BaseParallelWrapper):
+    """Labels each step, and pays each agent its verdict on the last: 1 if it got what it wanted.
+
+    `labeller` maps a `Transition` to the true atoms, or to a truth value for each. Give `atoms`
+    to have misspelt ones refused, in formulas and in labels alike. The episode ends for everyone
+    once any agent terminates or is truncated, or after `horizon` steps. Observations pass through.
+    `infos` gain `labels`, `native_reward` and on the last step `satisfied`.
+    """
+
+    def __init__(
+        self,
+        env: ParallelEnv,
+        labeller: Callable[[Transition], Letter],
+        specs: Sequence[SpecPair],
+        *,
+        atoms: Collection[str] | None = None,
+        horizon: int | None = None,
+    ) -> None:
+        if not isinstance(env, ParallelEnv):
+            raise UserError(
+                f"Expected a PettingZoo ParallelEnv, not {type(env).__name__}. Convert a "
+                "turn-based one with pettingzoo.utils.aec_to_parallel."
+            )
+        super().__init__(env)
+        names = [str(agent) for agent in env.possible_agents]
+        self.specs = dict(zip(env.possible_agents, one_per_agent(specs, names), strict=True))
+        self.trace: list[frozenset[str]] = []
+        self.agents: list[Any] = []
+        self._labeller, self._horizon = labeller, convert("horizon", horizon, Count | None)
+        self._atoms = None if atoms is None else tuple(atoms)
+        self._formulas = {}
+        for agent, spec in self.specs.items():
+            with located(f"In the objective of {agent}"):
+                self._formulas[agent] = parse_formula(spec.formula, self._atoms)
+
+    def verdicts(self) -> dict[Any, bool]:
+        """Whether each agent's formula holds on the trace so far."""
+        return {agent: holds(formula, self.trace) for agent, formula in self._formulas.items()}
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self.trace, self.agents = [], list(self.env.agents)
+        return observations, infos
+
+    def step(self, actions: dict[Any, Any]) -> tuple[dict, dict, dict, dict, dict]:
+        if not self.agents:
+            raise UserError("No episode is in progress. Call reset() first.")
+        observations, native, terminations, truncations, infos = self.env.step(actions)
+        step = len(self.trace) + 1
+        timeout = step == self._horizon or any(truncations.values())
+        terminated = any(terminations.values()) or not (timeout or self.env.agents)
+        done = terminated or timeout
+        seen = Transition(self.env, actions, observations, native, infos, step, timeout, done)
+        self.trace.append(self._checked(true_atoms(self._labeller(seen))))
+
+        playing = list(dict.fromkeys([*self.agents, *self.env.agents]))
+        self.agents = [] if done else list(self.env.agents)
+        verdicts = self.verdicts() if done else {}
+        rewards, infos = dict.fromkeys(playing, 0.0), dict(infos)
+        for agent in playing:
+            added = {"labels": self.trace[-1], "native_reward": native.get(agent, 0.0)}
+            if done:
+                added["satisfied"] = verdicts[agent]
+                rewards[agent] = float(verdicts[agent] == self.specs[agent].maximises)
+            infos[agent] = {**infos.get(agent, {}), **added}
+        truncations = dict.fromkeys(playing, done and not terminated)
+        return observations, rewards, dict.fromkeys(playing, terminated), truncations, infos
+
+    def _checked(self, letter: frozenset[str]) -> frozenset[str]:
+        if self._atoms is not None and (unknown := letter.difference(self._atoms)):
+            atom = min(unknown)
+            raise UserError(
+                f"The labeller gave the unknown atom '{atom}'. {suggest(atom, self._atoms)}"
+            )
+        return letter

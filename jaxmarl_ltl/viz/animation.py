@@ -1,0 +1,124 @@
+"""A replay as a GIF: the game on the left, and each player's objective on the right."""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from jaxmarl_ltl.viz.replay import Moment, Replay
+
+_BOARD, _MARGIN, _LINE, _SWATCH = 384, 12, 17, 16  # in pixels
+_COLUMNS = 50  # of text beside the board
+_PAPER, _INK, _FAINT, _EVENT = "#16181d", "#e8e8ea", "#9aa0ab", "#ffd866"
+_STATUS = {  # by whether the monitor accepts, and whether that can still change
+    (False, False): ("not satisfied", _FAINT),
+    (True, False): ("satisfied so far", "#a9dc76"),
+    (True, True): ("satisfied", "#5fe08a"),
+    (False, True): ("failed", "#ff7272"),
+}
+
+
+class _Text(NamedTuple):
+    text: str
+    colour: str = _INK
+    swatch: str | None = None  # the legend entry that precedes it
+    aside: tuple[str, str] = ("", _INK)  # at the right margin
+
+
+def write_gif(replay: Replay, title: str, file: BinaryIO, steps_per_second: float) -> None:
+    painter = _Painter(replay, title)
+    count = len(replay.moments)
+    # One palette for all frames: colours do not flicker, and only changes need storing.
+    samples = [
+        np.asarray(painter.paint(step)) for step in {*range(0, count, -(-count // 8)), count - 1}
+    ]
+    palette = Image.fromarray(np.vstack(samples)).quantize(255, Image.Quantize.MAXCOVERAGE)
+    frames = (
+        painter.paint(t).quantize(palette=palette, dither=Image.Dither.NONE) for t in range(count)
+    )
+    durations = [round(1000 / steps_per_second)] * (count - 1) + [2000]
+    next(frames).save(file, "GIF", save_all=True, append_images=frames, duration=durations, loop=0)
+
+
+class _Painter:
+    def __init__(self, replay: Replay, title: str) -> None:
+        self.replay, self.title, self.game = replay, title, replay.game
+        fonts = Path(matplotlib.get_data_path(), "fonts", "ttf")
+        self.font = ImageFont.truetype(fonts / "DejaVuSansMono.ttf", 12)
+        self.swatches = {
+            name: Image.fromarray(picture).resize((_SWATCH, _SWATCH), Image.Resampling.NEAREST)
+            for name, picture in replay.legend.items()
+        }
+        height, width, _ = replay.moments[0].frame.shape
+        scale = max(1, round(_BOARD / (height * width) ** 0.5))
+        self.board = scale * width, scale * height
+
+        # Each section is as tall as it ever needs to be, so that nothing jumps about.
+        self.sections = [list(self._sections(t, m)) for t, m in enumerate(replay.moments)]
+        self.heights = [_LINE * max(map(len, s)) + 7 for s in zip(*self.sections, strict=True)]
+        self.legend = list(self._legend_places())
+        bottom = max([self.board[1], *(y + _LINE for _, (_, y) in self.legend)])
+        self.left = 2 * _MARGIN + self.board[0]
+        self.right = self.left + _COLUMNS * round(self.font.getlength("m") + 0.5)
+        self.size = self.right + _MARGIN, max(bottom, sum(self.heights)) + 2 * _MARGIN
+
+    def paint(self, step: int) -> Image.Image:
+        image = Image.new("RGB", self.size, _PAPER)
+        board = Image.fromarray(self.replay.moments[step].frame)
+        image.paste(board.resize(self.board, Image.Resampling.NEAREST), (_MARGIN, _MARGIN))
+        for name, (x, y) in self.legend:
+            self._write(image, _MARGIN + x, _MARGIN + y, _Text(name, _FAINT, name))
+        top = _MARGIN
+        for section, height in zip(self.sections[step], self.heights, strict=True):
+            for row, line in enumerate(section):
+                self._write(image, self.left, top + _LINE * row, line)
+            top += height
+        return image
+
+    def _write(self, image: Image.Image, x: int, y: int, line: _Text) -> None:
+        pen = ImageDraw.Draw(image)
+        if line.swatch in self.swatches:
+            image.paste(self.swatches[line.swatch], (x, y))
+            x += _SWATCH + 5
+        pen.text((x, y), line.text, line.colour, self.font)
+        pen.text((self.right, y), *line.aside, self.font, anchor="ra")
+
+    def _sections(self, step: int, moment: Moment) -> Iterator[list[_Text]]:
+        """A heading, each player with the atoms that name it or that it watches, then the rest."""
+        game = self.game
+        ended = self.replay.finished and step == len(self.replay.moments) - 1
+        common = len({spec.formula.replace(f"{spec.agent_id}_", "i") for spec in game.specs}) == 1
+        template = game.specs[0].formula.replace(f"{game.agents[0]}_", "player_i_")
+        heading = _Text(self.title, aside=(f"step {step}/{game.env.horizon}", _FAINT))
+        yield [heading, *_wrapped(template if common else "", _FAINT)]
+
+        others = list(moment.atoms)
+        for spec, automaton, state in zip(game.specs, game.automata, moment.monitors, strict=True):
+            agent, prefix = str(spec.agent_id), f"{spec.agent_id}_"
+            status, colour = _STATUS[automaton.accepting[state], ended or automaton.sinks[state]]
+            own = [a for a in moment.atoms if a.startswith(prefix) or a in automaton.atoms]
+            others = [atom for atom in others if atom not in own]
+            yield [
+                _Text(agent, swatch=agent, aside=(f"q{state} {status}", colour)),
+                *_wrapped("" if common else spec.formula, _FAINT),
+                *_wrapped(" ".join(atom.removeprefix(prefix) for atom in own), _EVENT),
+            ]
+        yield [_Text("other true atoms"), *_wrapped(" ".join(others), _EVENT)]
+
+    def _legend_places(self) -> Iterator[tuple[str, tuple[int, int]]]:
+        x, y = 0, self.board[1] + 8
+        for name in (name for name in self.swatches if name not in self.game.agents):
+            width = _SWATCH + 5 + round(self.font.getlength(name))
+            if x and x + width > self.board[0]:
+                x, y = 0, y + _LINE + 2
+            yield name, (x, y)
+            x += width + 14
+
+
+def _wrapped(text: str, colour: str) -> list[_Text]:
+    lines = textwrap.wrap(text, _COLUMNS + 2, initial_indent="   ", subsequent_indent="   ")
+    return [_Text(line, colour) for line in lines]
