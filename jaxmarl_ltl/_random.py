@@ -68,7 +68,11 @@ def deal(uniform: Float[Array, "draws"], count: ArrayLike) -> Int[Array, "draws"
 
 def nth(eligible: Bool[Array, "options"], ranks: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
     """The indices of the eligible options of these ranks. With too few, one past the end."""
-    return (jnp.cumsum(eligible, dtype=jnp.int32) <= ranks[..., None]).sum(axis=-1)
+    if len(eligible) > 128:
+        return (jnp.cumsum(eligible) <= ranks[..., None]).sum(axis=-1)
+    # For a batch of short lists, a product is many times faster than `cumsum`, and as exact.
+    so_far = eligible.astype(jnp.float32) @ np.tri(len(eligible), dtype=np.float32).T
+    return (so_far <= ranks[..., None]).sum(axis=-1)
 
 
 def choose(uniform: Float[Array, ""], eligible: Bool[Array, "options"]) -> Int[Array, ""]:

@@ -1,3 +1,5 @@
+import itertools
+
 """The cheap generator, tested as a generator: within a key, and across keys that are alike."""
 
 import jax
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxmarl_ltl._random import Stream, indexed_keys, pick, stream_key, uniforms
+from jaxmarl_ltl._random import Stream, deal, indexed_keys, nth, pick, stream_key, uniforms
 
 KEYS, CELLS = 8192, 289
 COUNT = jnp.arange(KEYS, dtype=jnp.uint32)
@@ -58,3 +60,17 @@ def test_a_key_does_not_depend_on_how_many_there_are():
 def test_streams_of_different_seeds_and_uses_share_no_key():
     keys = [stream_key(seed, stream) for seed in range(20) for stream in Stream]
     assert len({jax.random.key_data(key).tobytes() for key in keys}) == 60
+
+
+@pytest.mark.parametrize("options", [5, 128, 300])
+def test_ranks_among_the_eligible(options):
+    eligible = np.random.default_rng(0).random(options) < 0.9
+    expected = [*np.flatnonzero(eligible), options]
+    assert jax.jit(nth)(eligible, np.arange(len(expected))).tolist() == expected
+
+
+@pytest.mark.parametrize(("draws", "count"), [(3, 5), (4, 4)])
+def test_equally_likely_draws_deal_every_arrangement_once(draws, count):
+    bins = [(np.arange(count - i) + 0.5) / (count - i) for i in range(draws)]
+    dealt = jax.vmap(lambda u: deal(u, count))(np.array(list(itertools.product(*bins))))
+    assert list(map(tuple, dealt.tolist())) == list(itertools.permutations(range(count), draws))

@@ -65,7 +65,7 @@ class Reactor:
         """Whether every kind of reactant of some reaction of the slot's compound is in range."""
         own, size = _bit(compounds), self._grid.size
         here = own[:size].at[players].set(own[players] | own[size:])
-        near = functools.reduce(operator.or_, (self._grid.shifted(here, *step) for step in _RANGE))
+        near = functools.reduce(operator.or_, self._grid.around(here, _RANGE))
         near = jnp.concatenate([near, near[players]])
         usable = (jnp.where(near & needs == needs, needs, 0) for needs in np.unique(self._once))
         return functools.reduce(operator.or_, usable) & own != 0

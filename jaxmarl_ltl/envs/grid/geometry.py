@@ -1,5 +1,6 @@
 """Cells, their coordinates and their neighbours."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -54,13 +55,18 @@ class Grid:
         """The neighbouring cells, or at an edge the cells themselves."""
         return lookup(self._neighbours, 4 * cells + facings)
 
-    def shifted(
-        self, board: Shaped[Array, "cells"], east: int, south: int
-    ) -> Shaped[Array, "cells"]:
-        """What lies at that offset from each cell of a bounded map, and 0 off it."""
+    def around(
+        self, board: Shaped[Array, "cells"], offsets: Sequence[tuple[int, int]]
+    ) -> list[Shaped[Array, "cells"]]:
+        """For each offset, what lies there from every cell of a bounded map, and 0 off it."""
         assert not self.torus
-        inside = self.offset(east, south) != NOWHERE
-        return jnp.where(inside, jnp.roll(board, -self.cell(east, south)), 0).astype(board.dtype)
+        reach = max((abs(self.cell(*offset)) for offset in offsets), default=0)
+        border = jnp.zeros(reach, board.dtype)
+        padded = jnp.concatenate([border, board, border])
+        return [
+            padded[reach + self.cell(*offset) :][: self.size] * (self.offset(*offset) != NOWHERE)
+            for offset in offsets
+        ]
 
     def occupancy(self, cells: Int[Array, "agents"]) -> Bool[Array, "agents cells"]:
         """One map per agent, true where it stands."""

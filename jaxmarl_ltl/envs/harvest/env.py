@@ -1,6 +1,5 @@
 """The rules of Commons Harvest."""
 
-import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, ClassVar, Literal
@@ -146,11 +145,10 @@ class Harvest(Gridworld[HarvestState, HarvestNoise]):
     def apples_nearby(self, apples: Bool[Array, "cells"]) -> UInt8[Array, "cells"]:
         """How many other apples lie within the regrowth radius of each cell."""
         reach = range(-int(self.regrowth_radius), int(self.regrowth_radius) + 1)
-        counts = (
-            self.grid.shifted(apples.astype(jnp.uint8), x, y)
-            for x, y in itertools.product(reach, reach)
-            if 0 < x**2 + y**2 <= self.regrowth_radius**2
-        )
+        offsets = [
+            (x, y) for x in reach for y in reach if 0 < x**2 + y**2 <= self.regrowth_radius**2
+        ]
+        counts = self.grid.around(apples.astype(jnp.uint8), offsets)
         return sum(counts, jnp.zeros(len(apples), jnp.uint8))
 
     def _respawn(self, state: HarvestState, noise: HarvestNoise) -> Int[Array, "agents"]:
