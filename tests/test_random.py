@@ -1,6 +1,6 @@
-import itertools
-
 """The cheap generator, tested as a generator: within a key, and across keys that are alike."""
+
+import itertools
 
 import jax
 import jax.numpy as jnp
