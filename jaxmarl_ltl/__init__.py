@@ -1,7 +1,7 @@
 """Multi-agent reinforcement learning with temporal-logic goals, in JAX.
 
-The names below and those of `jaxmarl_ltl.reference` are the public interface. Everything else may
-change between releases.
+The names below and those of `jaxmarl_ltl.models` and `jaxmarl_ltl.reference` are the public
+interface. Everything else may change between releases.
 """
 
 from jaxmarl_ltl.adapters import make_coins_env, make_territory_env, to_jaxmarl, to_pettingzoo

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import jax
 import pytest
@@ -33,3 +34,13 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("NO_SKIPS") == "1":
         report.outcome, report.longrepr = "failed", f"skipped under NO_SKIPS=1: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session")
+def stormpy():
+    return pytest.importorskip("stormpy", reason="needs the storm extra")
+
+
+@pytest.fixture(scope="session")
+def examples(stormpy):
+    return Path(stormpy.__file__).parent / "examples/files"

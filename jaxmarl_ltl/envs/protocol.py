@@ -58,6 +58,9 @@ class Environment(Settings, ABC, Generic[State, Noise]):
     version: ClassVar[int]
     """Rises whenever behaviour changes. Every run stores it."""
 
+    labels_its_start: ClassVar[bool] = False
+    """Whether the trace that objectives judge begins with `initial_labels`."""
+
     idle_action: ClassVar[int] = 0
     """What an adapter plays for an agent that gives no action."""
 

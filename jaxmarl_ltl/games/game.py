@@ -93,6 +93,14 @@ class Game:
     def monitors(self) -> Monitors:
         return Monitors(self.automata, self.env.atoms)
 
+    def agent_index(self, agent: int | str) -> int:
+        """The number of an agent that is given by number or name."""
+        if isinstance(agent, str):
+            return self.agents.index(resolve_name("agent", agent, self.agents))
+        if agent not in range(self.num_agents):
+            raise UserError(f"The game has no agent {agent}; they are 0 to {self.num_agents - 1}.")
+        return int(agent)
+
     def ending_when_settled(self) -> "Game":
         """This game, but terminating once no verdict can change. The verdicts stay the same."""
         return dataclasses.replace(self, ends_when_settled=True)
@@ -163,7 +171,10 @@ class Game:
     def _start(self, key: PRNGKeyArray) -> GameState:
         bits = SHAPINGS[self.options.handcrafted].memory_bits
         memory = jnp.zeros((self.num_agents, bits), bool)
-        return GameState(self.env.reset(key), self.monitors.reset(), memory, jnp.int32(0))
+        start, monitors = self.env.reset(key), self.monitors.reset()
+        if self.env.labels_its_start:
+            monitors = self.monitors.step(monitors, self.env.initial_labels(start))
+        return GameState(start, monitors, memory, jnp.int32(0))
 
     def _restart(self, step_key: PRNGKeyArray) -> GameState:
         # Deriving this key only when needed saves a split on every step. No draw or split of the

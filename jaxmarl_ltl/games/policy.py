@@ -19,12 +19,14 @@ class Policy:
 
     `apply` is pure and sees one agent in one episode. `init_carry` is the memory that each
     episode starts with, or a function of no arguments that makes it. Policies with an equal
-    `apply` share compiled code.
+    `apply` share compiled code. Exact solvers need a policy without memory to give its
+    probabilities as well: `distribution(params, obs, mask) -> [actions]`.
     """
 
     apply: Callable[..., tuple[Int[Array, ""], Any]] = struct.field(pytree_node=False)
     params: Any = None
     init_carry: Any = None
+    distribution: Callable[..., Array] | None = struct.field(default=None, pytree_node=False)
 
 
 def fresh_carries(profile: Sequence[Policy]) -> tuple[Any, ...]:
@@ -49,10 +51,14 @@ def act_together(
 
 def uniform_policy() -> Policy:
     """Chooses among the allowed actions with equal probability."""
-    return Policy(_act_uniformly)
+    return Policy(_act_uniformly, distribution=_uniform_odds)
 
 
 def _act_uniformly(
     params: None, carry: None, obs: Observation, mask: Bool[Array, "actions"], key: PRNGKeyArray
 ) -> tuple[Int[Array, ""], None]:
     return jax.random.categorical(key, jnp.where(mask, 0.0, -jnp.inf)), carry
+
+
+def _uniform_odds(params: None, obs: Observation, mask: Bool[Array, "actions"]) -> Array:
+    return mask / mask.sum()

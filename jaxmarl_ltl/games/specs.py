@@ -60,7 +60,7 @@ def compile_spec(spec: SpecPair, env: Environment) -> Automaton:
     """The spec's automaton, with a warning if play cannot affect its verdict."""
     with located(f"In the objective of {spec.agent_id}"):
         automaton = compile_formula(parse_formula(spec.formula, env.atoms))
-    if problem := describe_fixed_verdict(automaton, env.horizon):
+    if problem := describe_fixed_verdict(automaton, env.horizon + env.labels_its_start):
         message = f"The objective of {spec.agent_id}, {spec.formula}, {problem}."
         warnings.warn(message, ObjectiveWarning, stacklevel=4)
     return automaton

@@ -132,7 +132,7 @@ class IPPO:
     def policy(self, params: Any, agent: int) -> Policy:
         """One agent's frozen policy, which samples from its softmax."""
         own = {"network": take(params["actor"], agent), "agent": jnp.int32(agent)}
-        return Policy(_SampleAction(self._actor), own)
+        return Policy(_SampleAction(self._actor), own, distribution=_ActionOdds(self._actor))
 
     def learning_rate(self, updates: Int[Array, ""]) -> Float[Array, ""]:
         """The rate after that many updates."""
@@ -254,8 +254,22 @@ class _SampleAction:
     def __call__(
         self, params: Any, carry: None, obs: Observation, mask: Array, key: PRNGKeyArray
     ) -> tuple[Array, None]:
-        logits = jnp.asarray(self.actor.apply(params["network"], obs, params["agent"]))
-        return jax.random.categorical(key, masked_log_softmax(logits, mask)), carry
+        return jax.random.categorical(key, _log_odds(self.actor, params, obs, mask)), carry
+
+
+@dataclass(frozen=True)
+class _ActionOdds:
+    """Its `distribution`."""
+
+    actor: MLP
+
+    def __call__(self, params: Any, obs: Observation, mask: Array) -> Array:
+        return jnp.exp(_log_odds(self.actor, params, obs, mask))
+
+
+def _log_odds(actor: MLP, params: Any, obs: Observation, mask: Array) -> Array:
+    logits = jnp.asarray(actor.apply(params["network"], obs, params["agent"]))
+    return masked_log_softmax(logits, mask)
 
 
 def _of_action(per_action: Float[Array, "*batch actions"], actions: Array) -> Array:

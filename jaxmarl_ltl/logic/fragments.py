@@ -1,0 +1,58 @@
+"""The formulas whose verdict on an infinite trace shows in a finite prefix."""
+
+from jaxmarl_ltl.errors import FormulaError
+from jaxmarl_ltl.logic.formula import TEMPORAL, Formula, Op
+from jaxmarl_ltl.logic.limits import MAX_TEXT_BYTES
+
+Both = tuple[Formula | None, Formula | None]
+
+
+def cosafe_forms(formula: Formula) -> Both:
+    """The formula and its negation, each in the syntactic co-safe fragment or else None.
+
+    That fragment has atoms and their negations, `&`, `|`, `X`, `F` and `U`. An infinite trace
+    satisfies such a formula exactly if one of its prefixes does. A safety formula is one whose
+    negation is co-safe. With no last step, `X` and `WX` are the same and `last` has no meaning.
+    """
+    return formula.fold(_forms)
+
+
+def _forms(formula: Formula, operands: list[Both]) -> Both:
+    plain, negated = [p for p, _ in operands], [n for _, n in operands]
+    match formula.op:
+        case Op.ATOM | Op.TRUE | Op.FALSE:
+            return formula, _build(Op.NOT, formula)
+        case Op.NOT:
+            return negated[0], plain[0]
+        case Op.AND:
+            return _build(Op.AND, *plain), _build(Op.OR, *negated)
+        case Op.OR:
+            return _build(Op.OR, *plain), _build(Op.AND, *negated)
+        case Op.IMPLIES:
+            return _build(Op.OR, negated[0], plain[1]), _build(Op.AND, plain[0], negated[1])
+        case Op.IFF:
+            if not any(f.op in TEMPORAL for f in formula.subformulas()):  # expanding doubles it
+                return formula, _build(Op.NOT, formula)
+            same = _build(Op.AND, *plain), _build(Op.AND, *negated)
+            mixed = _build(Op.AND, plain[0], negated[1]), _build(Op.AND, negated[0], plain[1])
+            return _build(Op.OR, *same), _build(Op.OR, *mixed)
+        case Op.NEXT | Op.WEAK_NEXT:
+            return _build(Op.NEXT, *plain), _build(Op.NEXT, *negated)
+        case Op.EVENTUALLY | Op.UNTIL:
+            return _build(formula.op, *plain), None
+        case Op.ALWAYS:
+            return None, _build(Op.EVENTUALLY, *negated)
+        case Op.RELEASE:
+            return None, _build(Op.UNTIL, *negated)
+        case Op.WEAK_UNTIL:
+            return None, _build(Op.UNTIL, negated[1], _build(Op.AND, *negated))
+    return None, None
+
+
+def _build(op: Op, *operands: Formula | None) -> Formula | None:
+    present = tuple(operand for operand in operands if operand is not None)
+    if len(present) < len(operands):
+        return None
+    if sum(len(operand.text) for operand in present) > 10 * MAX_TEXT_BYTES:
+        raise FormulaError("The formula grows too large once its negations are pushed inwards.")
+    return Formula(op, present)

@@ -1,0 +1,1 @@
+"""Labels given by predicates, on states and on sets of them."""

@@ -1,0 +1,179 @@
+"""A finite Markov decision process, with labels and rewards."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from jaxmarl_ltl.errors import FormulaError, suggest
+from jaxmarl_ltl.logic import parse_formula
+from jaxmarl_ltl.models import sparse
+from jaxmarl_ltl.models.distribution import StateDistribution
+from jaxmarl_ltl.models.rewards import IntervalRewardFunction, RewardFunction
+from jaxmarl_ltl.models.sparse import ModelError
+from jaxmarl_ltl.models.transitions import TransitionFunction
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExplicitModel:
+    """An MDP, an interval MDP or, with one action in each state, a Markov chain.
+
+    `labels` and `valuations` map names to one truth value, or one number, for each state. A state
+    with no action gets action 0, which stays there.
+    """
+
+    transitions: TransitionFunction
+    initial: StateDistribution
+    labels: Mapping[str, np.ndarray] = field(default_factory=dict)
+    rewards: Mapping[str, RewardFunction] = field(default_factory=dict)
+    valuations: Mapping[str, np.ndarray] = field(default_factory=dict)
+    action_names: Sequence[str] = ()  # by number, if the actions have names
+
+    def __post_init__(self) -> None:
+        self.transitions.validate()
+        self.initial.support()
+        object.__setattr__(self, "transitions", _with_loops(self.transitions))
+        for kind in ("labels", "valuations"):
+            columns = {name: np.asarray(column) for name, column in getattr(self, kind).items()}
+            object.__setattr__(self, kind, columns)
+            for name, column in columns.items():
+                if column.shape != (self.n_states,) or (kind == "labels" and column.dtype != bool):
+                    entries = "truth values" if kind == "labels" else "numbers"
+                    raise ModelError(f"'{name}' must be {self.n_states} {entries}, one per state.")
+        shapes = {(reward.n_states, reward.n_actions) for reward in self.rewards.values()}
+        if shapes - {(self.n_states, self.n_actions)} or self.initial.n_states != self.n_states:
+            raise ModelError("The parts of the model differ in their numbers of states or actions.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.describe()})"
+
+    @property
+    def n_states(self) -> int:
+        return self.transitions.n_states
+
+    @property
+    def n_actions(self) -> int:
+        return self.transitions.n_actions
+
+    @property
+    def is_chain(self) -> bool:
+        return self.transitions.n_choices == self.n_states
+
+    def describe(self) -> str:
+        kind = "interval " * self.transitions.is_interval + ("chain" if self.is_chain else "MDP")
+        return f"{kind}, {self.n_states:,} states, {self.transitions.n_transitions:,} transitions"
+
+    @property
+    def atoms(self) -> dict[str, np.ndarray]:
+        """The labels under the names that formulas use. See `atom_name`."""
+        atoms = {name: column for name, column in self.labels.items() if name == atom_name(name)}
+        for label in sorted(self.labels.keys() - atoms.keys()):
+            name = atom_name(label)
+            while name in atoms:
+                name += "_"
+            atoms[name] = self.labels[label]
+        return atoms
+
+    def label(self, name: str) -> np.ndarray:
+        if name not in self.labels:
+            raise ModelError(f"Unknown label '{name}'. {suggest(name, self.labels)}")
+        return self.labels[name]
+
+    def choice_rewards(self, name: str | None = None) -> np.ndarray:
+        """A reward function's value for each choice. The name is optional if there is one."""
+        if name is None and len(self.rewards) == 1:
+            [name] = self.rewards
+        if name is None or name not in self.rewards:
+            problem = "Name a reward function." if name is None else f"Unknown reward '{name}'."
+            raise ModelError(f"{problem} {suggest(name or '', self.rewards)}")
+        return self.rewards[name].at(self.transitions.states, self.transitions.actions)
+
+    def point_estimate(self) -> Self:
+        rewards = {name: function.point_estimate() for name, function in self.rewards.items()}
+        transitions = self.transitions.point_estimate()
+        return dataclasses.replace(self, transitions=transitions, rewards=rewards)
+
+    def with_single_start(self) -> "ExplicitModel":
+        """With one more state, from which an extra first step draws the real start."""
+        starts, chances = self.initial.support()
+        count, lengths = self.n_states + 1, np.array([len(starts)])
+        function = _extended(
+            self.transitions, count, np.array([count - 1]), lengths, starts, chances
+        )
+        pairs = self.transitions.states, self.transitions.actions
+        return ExplicitModel(
+            function,
+            StateDistribution(count, {count - 1: 1}),
+            {name: np.append(column, False) for name, column in self.labels.items()},
+            {k: rewards_by_choice(function, *pairs, self.choice_rewards(k)) for k in self.rewards},
+            action_names=self.action_names,
+        )
+
+
+def atom_name(label: str) -> str:
+    """In lower case, with `_` for other signs, and `label_` before what is still no atom."""
+    name = re.sub(r"[^a-z0-9_]", "_", label.lower())
+    try:
+        return name if parse_formula(name).name == name else f"label_{name}"
+    except FormulaError:
+        return f"label_{name}"
+
+
+def rewards_by_choice(
+    transitions: TransitionFunction, states: np.ndarray, actions: np.ndarray, values: np.ndarray
+) -> RewardFunction:
+    """Intervals only if some reward needs one. Zeros are not stored."""
+    if values.ndim == 2 and (values[:, 0] == values[:, 1]).all():
+        values = values[:, 0]
+    kind = IntervalRewardFunction if values.ndim == 2 else RewardFunction
+    paid = (values != 0).any(axis=1) if values.ndim == 2 else values != 0
+    sizes = transitions.n_states, transitions.n_actions
+    return kind.from_pairs(*sizes, states[paid], actions[paid], values[paid])
+
+
+def number_actions(
+    states: np.ndarray, name_ids: np.ndarray, names: Sequence[str]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each choice's action, and the actions' names, for choices that are sorted by state.
+
+    If no state has a name twice, actions follow the names: numbers as they are, and words in
+    alphabetical order. Otherwise each state's choices are numbered from 0.
+    """
+    pairs = states.astype(np.int64) * len(names) + name_ids
+    if (pairs[1:] > pairs[:-1]).all() or len(np.unique(pairs)) == len(pairs):
+        if all(name.isdecimal() and len(name) < 7 for name in names):
+            return np.array([int(name) for name in names], np.int32)[name_ids], ()
+        return np.argsort(np.argsort(names))[name_ids], tuple(sorted(names)) * any(names)
+    return np.arange(len(states)) - np.searchsorted(states, states), ()
+
+
+def _with_loops(function: TransitionFunction) -> TransitionFunction:
+    stuck = np.flatnonzero(np.diff(function.choice_starts) == 0).astype(np.int32)
+    ones = np.ones_like(stuck)
+    return (
+        _extended(function, function.n_states, stuck, ones, stuck, ones) if len(stuck) else function
+    )
+
+
+def _extended(
+    function: TransitionFunction,
+    n_states: int,
+    states: np.ndarray,
+    lengths: np.ndarray,
+    successors: np.ndarray,
+    chances: np.ndarray,
+) -> TransitionFunction:
+    """With a row for action 0 of some states that have no action yet."""
+    values = np.column_stack([chances, chances]) if function.is_interval else chances
+    return type(function).from_rows(
+        n_states,
+        function.n_actions,
+        np.concatenate([function.states, states]),
+        np.concatenate([function.actions, 0 * states]),
+        sparse.pointers(np.concatenate([np.diff(function.entry_starts), lengths])),
+        np.concatenate([function.successors, successors]),
+        np.concatenate([function.values, values]),
+    )

@@ -1,0 +1,227 @@
+"""The questions that can be asked of a model, and the form of their answers."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal
+
+import numpy as np
+
+from jaxmarl_ltl._settings import Between, Probability, convert
+from jaxmarl_ltl.errors import FormulaError, UserError
+from jaxmarl_ltl.logic import Formula, compile_formula, parse_formula
+from jaxmarl_ltl.logic.fragments import cosafe_forms
+from jaxmarl_ltl.models import sparse
+from jaxmarl_ltl.models.model import ExplicitModel
+from jaxmarl_ltl.models.products import with_monitors
+from jaxmarl_ltl.models.solvers import unbounded
+from jaxmarl_ltl.models.solvers.bounded import Induction
+from jaxmarl_ltl.models.solvers.nature import Nature
+from jaxmarl_ltl.models.solvers.robust import AgainstNature
+from jaxmarl_ltl.models.sparse import ModelError
+from jaxmarl_ltl.models.transitions import TransitionFunction
+
+Attitude = Literal["hostile", "friendly"]
+Horizon = Annotated[int, Between(0, 2**31 - 1)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """Bounds on the optimal value of each state of `model`, which hold despite rounding."""
+
+    model: ExplicitModel
+    state_lower: np.ndarray
+    state_upper: np.ndarray
+    _policy: Callable[[], np.ndarray]
+
+    def __repr__(self) -> str:
+        return f"Solution(lower={self.lower!r}, upper={self.upper!r})"
+
+    @property
+    def lower(self) -> float:
+        """Under the model's initial distribution, as are `upper` and `value`."""
+        return self._initially(self.state_lower)
+
+    @property
+    def upper(self) -> float:
+        return self._initially(self.state_upper)
+
+    @property
+    def value(self) -> float:
+        return (self.lower + self.upper) / 2
+
+    @cached_property
+    def policy(self) -> np.ndarray:
+        """An optimal action for each state, and with a horizon for each step: [steps, states]."""
+        return self._policy()
+
+    def _initially(self, values: np.ndarray) -> float:
+        states, probabilities = self.model.initial.support()
+        return float(probabilities @ values[states])
+
+
+def reach_probability(
+    model: ExplicitModel,
+    target: str | np.ndarray,
+    *,
+    maximise: bool = True,
+    horizon: int | None = None,
+    nature: Attitude = "hostile",
+) -> Solution:
+    """The greatest or least probability of visiting a label, or a mask of states.
+
+    Within intervals, nature picks a distribution at each step: "hostile" opposes the
+    optimisation and "friendly" helps it.
+    """
+    goal = _mask(model, target)
+    if horizon is not None:
+        return probability_at(model, goal, horizon, maximise, nature, stopped=goal)
+    nothing = np.zeros(model.transitions.n_choices)
+    problem = AgainstNature(Nature(model.transitions), nothing, goal, unbounded.reach)
+    return _unbounded(model, problem.solve(maximise, _is_hostile(nature)))
+
+
+def check(
+    model: ExplicitModel,
+    formula: str | Formula,
+    *,
+    maximise: bool = True,
+    horizon: int | None = None,
+    nature: Attitude = "hostile",
+) -> Solution:
+    """The greatest or least probability of a formula over the model's labels.
+
+    With a horizon H the trace is the labels of states 0 to H. Without one it is infinite, and the
+    formula must be co-safe or a safety formula. The solution's model is the product with the
+    formula's monitor, since an optimal policy may need that memory.
+    """
+    _is_hostile(nature)
+    formula = parse_formula(
+        str(formula) if isinstance(formula, Formula) else formula, [*model.atoms]
+    )
+    if horizon is not None:
+        product = with_monitors(model, {"satisfied": compile_formula(formula)}, settle=True)
+        return probability_at(product, product.labels["satisfied"], horizon, maximise, nature)
+
+    good_prefix, bad_prefix = cosafe_forms(formula)
+    if (witnessed := good_prefix or bad_prefix) is None:
+        raise FormulaError(
+            f"Without a horizon a formula must be co-safe (only X, F and U once negations are "
+            f"pushed inwards) or the negation of such a one, and {formula} is neither. Give a "
+            "horizon to read it on finite traces."
+        )
+    name = "satisfied" if good_prefix else "violated"
+    product = with_monitors(model, {name: compile_formula(witnessed)}, settle=True)
+    found = reach_probability(product, name, maximise=maximise == bool(good_prefix), nature=nature)
+    if good_prefix:
+        return found
+    one = unbounded.Precise(1)
+    lower, upper = _outwards(one - found.state_upper, one - found.state_lower)
+    return dataclasses.replace(found, state_lower=lower, state_upper=upper)
+
+
+def expected_reward(
+    model: ExplicitModel,
+    reward: str | None = None,
+    *,
+    maximise: bool = True,
+    horizon: int | None = None,
+    until: str | np.ndarray | None = None,
+    discount: float = 1.0,
+    nature: Attitude = "hostile",
+) -> Solution:
+    """The greatest or least expected sum of a reward function.
+
+    The sum ends after `horizon` steps or on reaching `until`, whichever is first. With `until`
+    alone rewards must not be negative, and a policy that may never get there is worth infinity.
+    """
+    hostile, discount = _is_hostile(nature), convert("discount", discount, Probability)
+    function, rewards = model.transitions, model.choice_rewards(reward)
+    if rewards.ndim == 2:
+        rewards = rewards[:, int(maximise != hostile)]
+    goal = np.zeros(model.n_states, bool) if until is None else _mask(model, until)
+
+    if horizon is not None:
+        steps, final = convert("horizon", horizon, Horizon), np.zeros(model.n_states)
+        induction = Induction(
+            Nature(function), steps, final, goal, maximise, hostile, rewards, discount
+        )
+        return Solution(model, *induction.bounds(), induction.policy)
+    if discount < 1:
+        function, goal = _stopping(function, discount), np.append(goal, True)
+        rewards = np.append(rewards, 0)
+    elif until is None:
+        raise UserError("An expected reward needs a horizon, a label to stop at or a discount.")
+    else:
+        _check_total_reward(function, rewards)
+    problem = AgainstNature(Nature(function), rewards, goal, unbounded.accumulate)
+    return _unbounded(model, problem.solve(maximise, hostile))
+
+
+def probability_at(
+    model: ExplicitModel,
+    wanted: np.ndarray,
+    horizon: int,
+    maximise: bool,
+    nature: Attitude = "hostile",
+    stopped: np.ndarray | None = None,
+) -> Solution:
+    """Of being in a wanted state after exactly that many steps, or on reaching a stopped one."""
+    stopped = np.zeros_like(wanted) if stopped is None else stopped
+    steps, hostile = convert("horizon", horizon, Horizon), _is_hostile(nature)
+    induction = Induction(
+        Nature(model.transitions), steps, 1.0 * wanted, stopped, maximise, hostile
+    )
+    lower, upper = induction.bounds()
+    return Solution(model, lower.clip(0, 1), upper.clip(0, 1), induction.policy)
+
+
+def _is_hostile(nature: Attitude) -> bool:
+    return convert("nature", nature, Attitude) == "hostile"
+
+
+def _mask(model: ExplicitModel, states: str | np.ndarray) -> np.ndarray:
+    mask = model.label(states) if isinstance(states, str) else np.asarray(states)
+    if mask.shape != (model.n_states,) or mask.dtype != bool:
+        raise ModelError(f"Give a label's name, or {model.n_states} truth values, one per state.")
+    return mask
+
+
+def _unbounded(model: ExplicitModel, bounds: unbounded.Bounds) -> Solution:
+    lower, upper, choices = (column[: model.n_states] for column in bounds)
+    return Solution(model, *_outwards(lower, upper), lambda: model.transitions.actions[choices])
+
+
+def _outwards(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As float64, rounded away from the value."""
+    low, high = lower.astype(np.float64), upper.astype(np.float64)
+    return (
+        np.where(low > lower, np.nextafter(low, -np.inf), low),
+        np.where(high < upper, np.nextafter(high, np.inf), high),
+    )
+
+
+def _stopping(function: TransitionFunction, discount: float) -> TransitionFunction:
+    """Discounting, as a chance on every step of stopping in one more state."""
+    end, ends = function.n_states, function.entry_starts[1:]
+    values = np.insert(discount * function.values, ends, 1 - discount, axis=0)
+    return type(function).from_rows(
+        end + 1,
+        function.n_actions,
+        np.append(function.states, end),
+        np.append(function.actions, 0),
+        sparse.pointers(np.append(np.diff(function.entry_starts) + 1, 1)),
+        np.append(np.insert(function.successors, ends, end), end),
+        np.insert(values, len(values), 1, axis=0),
+    )
+
+
+def _check_total_reward(function: TransitionFunction, rewards: np.ndarray) -> None:
+    optional = function.row_sums((function.lower == 0) & (function.upper > 0)) > 0
+    for flags, problem in [(rewards < 0, "a negative reward"), (optional, "a lower bound of 0")]:
+        if flags.any():
+            raise ModelError(
+                f"{function.place(flags.argmax())}With {problem}, the total reward needs a "
+                "horizon or a discount."
+            )

@@ -1,0 +1,56 @@
+"""Numbering states by their keys, a batch at a time."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+
+class StateTable:
+    """States are numbered in order of first appearance. One example of each is kept."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[bytes, int] = {}
+        self._rows: Any = None
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def add(self, keys: np.ndarray, states: Any) -> np.ndarray:
+        """The number of each of these stacked states, whether new or not."""
+        firsts, groups = distinct_rows(keys)
+        order, known = np.argsort(firsts), len(self)
+        numbers = np.empty(len(firsts), np.int32)
+        numbers[order] = [
+            self._numbers.setdefault(k.tobytes(), len(self)) for k in keys[firsts[order]]
+        ]
+        new = np.sort(firsts[numbers >= known])
+        self._append(known, jax.tree.map(lambda x: x[new], (keys, states)))
+        return numbers[groups]
+
+    def rows(self, numbers: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The keys and the states of these numbers."""
+        return jax.tree.map(lambda x: x[numbers], self._rows)
+
+    def _append(self, start: int, rows: Any) -> None:
+        def extend(stored: np.ndarray, new: np.ndarray) -> np.ndarray:
+            if len(stored) < len(self):  # doubling keeps the copying linear
+                stored = np.resize(stored, (2 * len(self), *stored.shape[1:]))
+            stored[start : len(self)] = new
+            return stored
+
+        self._rows = rows if self._rows is None else jax.tree.map(extend, self._rows, rows)
+
+
+def distinct_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row first appears, and which of those each row equals.
+
+    Sorting hashes is many times faster than sorting rows, and the result is checked.
+    """
+    hashes = np.zeros(len(keys), np.uint64)
+    for column in keys.T:
+        hashes = (hashes ^ (hashes >> 29) ^ column) * np.uint64(0x9E3779B97F4A7C15)
+    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    if not (keys == keys[firsts[groups]]).all():
+        _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    return firsts, groups
