@@ -15,8 +15,10 @@ import tyro
 
 from jaxmarl_ltl.cli.automaton import ShowAutomaton
 from jaxmarl_ltl.cli.bench import Bench
+from jaxmarl_ltl.cli.check import Check
 from jaxmarl_ltl.cli.compare import Compare
 from jaxmarl_ltl.cli.evaluate import Evaluate
+from jaxmarl_ltl.cli.export import Export
 from jaxmarl_ltl.cli.listing import ListNames
 from jaxmarl_ltl.cli.render import Render
 from jaxmarl_ltl.cli.run import Train
@@ -27,6 +29,8 @@ COMMANDS: dict[str, Any] = {
     "list": ListNames,
     "run": Train,
     "evaluate": Evaluate,
+    "check": Check,
+    "export": Export,
     "render": Render,
     "compare": Compare,
     "automaton": ShowAutomaton,

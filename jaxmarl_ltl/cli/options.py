@@ -1,14 +1,19 @@
 """Arguments that several commands share."""
 
+import itertools
 import tomllib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
+from jaxmarl_ltl._settings import Seed, convert
 from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.experiments import runs
 from jaxmarl_ltl.experiments.task import Task
-from jaxmarl_ltl.experiments.task_files import load_task
+from jaxmarl_ltl.experiments.task_files import load_task, task_ids
+from jaxmarl_ltl.games import Game, Policy
 
 
 def parse_value(text: str) -> Any:
@@ -66,3 +71,44 @@ class TaskOptions(Output):
         return load_task(
             task, self.preset, overrides | {k: v for k, v in flags.items() if v is not None}
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlayOptions(TaskOptions):
+    """For a command that takes either a run folder or a task."""
+
+    run_seed: Number = None
+    """Which of a run's seeds plays. By default, its first."""
+
+    def open(self, source: str, policy: str | None) -> tuple[str, Game, list[Policy] | None]:
+        """The task's name, its game, and for a run its policies."""
+        folder = Path(source).expanduser()
+        # A task wins over a folder that merely has its name.
+        is_task = not folder.is_dir() or source.lower() in map(str.lower, task_ids())
+        if is_task and not (folder / runs.MANIFEST).is_file():
+            task = self.load(source)
+            if self.run_seed is not None:
+                raise UserError(f"--run-seed needs a run folder, and '{source}' is a task.")
+            return task.name, task.make_game(), None
+        if self.preset or self.formula or self.set or policy:
+            raise UserError(
+                "A saved run keeps its own task and policies, so --preset, --formula, --set and "
+                "--policy do not apply."
+            )
+        run = runs.load_run(folder)
+        run.check_rules()
+        return run.task.name, run.game, run.profile(convert("run-seed", self.run_seed, Seed | None))
+
+
+def destination(out: Path | None, task: str, suffix: str) -> Path:
+    """Where to write: as asked, or else a file named after the task that does not exist yet."""
+    if out is None:
+        stem = task.replace("/", "-")
+        names = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
+        return next(path for name in names if not (path := Path(name + suffix)).exists())
+    path = out.expanduser()
+    if path.suffix.lower() != suffix:
+        raise UserError(f"--out must end in {suffix}, unlike '{path}'.")
+    if not path.parent.is_dir():
+        raise UserError(f"Cannot write {path}: there is no folder {path.parent}.")
+    return path

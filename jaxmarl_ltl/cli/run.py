@@ -17,7 +17,7 @@ class Train(TaskOptions):
     """Train agents on a task, then measure how often each one's formula holds."""
 
     task: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="TASK")]
-    """A task id, an environment (for its default task) or a TOML file. See `list`."""
+    """A task id, an environment (for its default task), a TOML file or a model file. See `list`."""
 
     _: KW_ONLY
 

@@ -92,6 +92,8 @@ def _check_folder(run: Run) -> None:
                 "overwritten. Choose another folder."
             )
     elif run.path.is_dir():
-        ours = {storage.LOCK, runs.MANIFEST + storage.PARTIAL}
+        ours = {storage.LOCK, runs.MANIFEST + storage.PARTIAL, runs.MODEL + storage.PARTIAL}
+        if (run.path / storage.LOCK).exists():  # so it is ours, from a start that was cut short
+            ours.add(runs.MODEL)
         if any(entry.name not in ours for entry in run.path.iterdir()):
             raise UserError(f"{run.path} is not empty and holds no run. Choose another folder.")

@@ -18,18 +18,21 @@ import jax
 import numpy as np
 
 from jaxmarl_ltl._batching import take
-from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.experiments import storage
 from jaxmarl_ltl.experiments.report import Evaluation
-from jaxmarl_ltl.experiments.task import Task
+from jaxmarl_ltl.experiments.task import MODEL_ENV, Task
 from jaxmarl_ltl.games import Game, Policy
 from jaxmarl_ltl.learners.learner import Learner
 from jaxmarl_ltl.learners.loop import Trained
 from jaxmarl_ltl.logic.automaton import automaton_from_json
+from jaxmarl_ltl.models import ModelEnv
+from jaxmarl_ltl.models.formats import archive
 
 FORMAT = 1
 MANIFEST = "run.json"
 _CHECKPOINTS = "checkpoints"
+MODEL = "model.npz"
 _CURVES = "curves.csv"
 _TIMINGS = "timings.json"
 _REPORT = "satisfaction_report.json"
@@ -54,13 +57,8 @@ class Run:
         """The policy of an agent, given by number or name. The default seed is the first."""
         if seed is not None and seed not in self.seeds:
             raise UserError(f"The run has no seed {seed}; its seeds are {list(self.seeds)}.")
-        agents = self.game.agents
-        if isinstance(agent, str):
-            agent = agents.index(resolve_name("agent", agent, agents))
-        if agent not in range(len(agents)):
-            raise UserError(f"The game has no agent {agent}; they are 0 to {len(agents) - 1}.")
         params = take(self._params, 0 if seed is None else self.seeds.index(seed))
-        return self._learner.policy(params, agent)
+        return self._learner.policy(params, self.game.agent_index(agent))
 
     def profile(self, seed: int | None = None) -> list[Policy]:
         """Every agent's policy from one seed."""
@@ -126,6 +124,8 @@ def read_manifest(folder: Path) -> Run:
                 f"it has format {manifest['format']}, and this release reads {FORMAT}. "
                 "Upgrade jaxmarl-ltl."
             )
+        if manifest["task"]["env_name"] == MODEL_ENV:  # the original file may be gone or changed
+            manifest["task"]["parameters"]["model"] = str(folder / MODEL)
         task = Task.from_json(manifest["task"])
         # The policies know the stored numbering of monitor states, so nothing is recompiled.
         automata = tuple(map(automaton_from_json, manifest["automata"]))
@@ -144,6 +144,7 @@ def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int)
     """Everything that determines a result, by dotted name."""
     sections = {k: v for k, v in task.to_json().items() if isinstance(v, dict)}
     settings = {f"{title}.{k}": v for title, table in sections.items() for k, v in table.items()}
+    settings.pop("parameters.model", None)  # a model counts by its fingerprint, not by its place
     general = {"env": task.env_name, "env_version": env_version, "algorithm": algorithm}
     return general | {"seeds": tuple(seeds)} | settings
 
@@ -176,6 +177,8 @@ def write_manifest(run: Run) -> None:
         | {package: importlib.metadata.version(package) for package in packages},
         "device": {"platform": device.platform, "kind": device.device_kind},
     }
+    if isinstance(run.game.env, ModelEnv):
+        storage.write_bytes(run.path / MODEL, archive.as_bytes(run.game.env.explicit))
     storage.write_json(run.path / MANIFEST, manifest)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxmarl_ltl._settings import Probability, Settings
 from jaxmarl_ltl.envs import Environment
-from jaxmarl_ltl.envs.registry import ENVIRONMENTS
+from jaxmarl_ltl.envs.registry import ENVIRONMENTS as SHIPPED_ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
 from jaxmarl_ltl.games import Game, GameOptions, SpecPair
@@ -16,6 +16,10 @@ from jaxmarl_ltl.games.specs import Comparator
 from jaxmarl_ltl.learners import PPOSettings
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.learners.learner import Learner, Steps
+from jaxmarl_ltl.models import ModelEnv
+
+MODEL_ENV = "explicit"
+ENVIRONMENTS: dict[str, type[Environment]] = SHIPPED_ENVIRONMENTS | {MODEL_ENV: ModelEnv}
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,15 @@ from typing import Any
 
 from jaxmarl_ltl._data import shipped_folder
 from jaxmarl_ltl._settings import convert
-from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError, located, resolve_name, suggest
-from jaxmarl_ltl.experiments.task import COMMON_SECTIONS, Task, section_types
+from jaxmarl_ltl.experiments.task import (
+    COMMON_SECTIONS,
+    ENVIRONMENTS,
+    MODEL_ENV,
+    Task,
+    section_types,
+)
+from jaxmarl_ltl.models import formats
 
 FORMAT = 1
 _HEADER = {
@@ -43,7 +49,7 @@ def load_task(
 ) -> Task:
     """Resolve a task id, an alias or a path. Overrides are keyed `name` or `section.name`."""
     name, path = _locate(task)
-    file = read_task_file(path)
+    file = _model_task(path) if is_model_file(path) else read_task_file(path)
     layers = list(file.layers)
     if preset is not None:
         preset = resolve_name("preset", preset, file.presets)
@@ -62,9 +68,19 @@ def load_task(
         for section, values in layer.items():
             merged[section] |= values
     if not merged["objective"].get("formula"):
-        raise UserError(f"{path}: the task needs a 'formula' under [objective].")
+        hint = ", as in --formula 'F goal'" if is_model_file(path) else " under [objective]"
+        raise UserError(f"{path}: the task needs a 'formula'{hint}.")
     name = name or f"{file.env_name}/{path.stem}"
     return Task.from_json({"name": name, "env_name": file.env_name, "preset": preset, **merged})
+
+
+def is_model_file(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in formats.SUFFIXES
+
+
+def _model_task(path: Path) -> TaskFile:
+    layer: Layer = {"parameters": {"model": str(path)}, "game": {"reward_mode": "early"}}
+    return TaskFile(MODEL_ENV, "", (), (layer, {"training": {"steps": 300_000}}), {})
 
 
 @functools.cache
@@ -117,6 +133,8 @@ def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ..
         layer = _checked_layer(_table(f"presets.{name}", tables), base.env_name)
         presets[name] = (*presets.get(name, ()), layer)
     layers = (*base.layers, _checked_layer(document, base.env_name))
+    if isinstance(model := layers[-1].get("parameters", {}).get("model"), str):
+        layers[-1]["parameters"]["model"] = str(path.parent / Path(model).expanduser())
     return TaskFile(
         base.env_name, header.get("description", ""), header.get("aliases", ()), layers, presets
     )
@@ -124,7 +142,7 @@ def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ..
 
 def _locate(task: str | os.PathLike[str], relative_to: Path = Path()) -> tuple[str | None, Path]:
     """The id of a shipped task, or None for a user's file, and the path."""
-    if isinstance(task, os.PathLike) or str(task).lower().endswith(".toml"):
+    if isinstance(task, os.PathLike) or str(task).lower().endswith((".toml", *formats.SUFFIXES)):
         return None, relative_to / Path(task).expanduser()
     paths = shipped_tasks()
     ids = {name: name for name in paths} if task in paths else task_ids()

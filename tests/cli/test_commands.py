@@ -7,26 +7,9 @@ import jax
 import pytest
 from PIL import Image
 
-from jaxmarl_ltl.cli import main
 from jaxmarl_ltl.cli.dispatch import COMMANDS
 from jaxmarl_ltl.cli.options import parse_value
 from jaxmarl_ltl.reference.games import GAMES
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        try:
-            actual = main(arguments)
-        except SystemExit as exit:
-            actual = exit.code
-        output = capsys.readouterr()
-        assert actual == status, output.err
-        return output
-
-    return run
 
 
 def test_list(cli):

@@ -1,0 +1,157 @@
+"""`jaxmarl-ltl check`."""
+
+import math
+import re
+import time
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
+
+import tyro
+
+from jaxmarl_ltl import models
+from jaxmarl_ltl.cli import display
+from jaxmarl_ltl.cli.options import Number, PlayOptions, parse_value
+from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.experiments.task_files import is_model_file
+from jaxmarl_ltl.games import uniform_policy
+from jaxmarl_ltl.models.enumeration import MAX_STATES, MAX_TRANSITIONS
+from jaxmarl_ltl.models.model import atom_name
+
+Name = Annotated[str | None, tyro.conf.arg(metavar="NAME")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits(PlayOptions):
+    max_states: Number = MAX_STATES
+    """Give up enumerating a game past this many states."""
+
+    max_transitions: Number = MAX_TRANSITIONS
+    """And past this many transitions."""
+
+    def enumerate(self, game: Any) -> models.GameModel:
+        limits = {"max_states": self.max_states, "max_transitions": self.max_transitions}
+        return models.enumerate_env(game.env, **limits)
+
+
+@dataclass(frozen=True)
+class Check(Limits):
+    """Compute a probability or an expected reward exactly, with bounds that are sure to hold.
+
+    In a game, --min and --max are for all agents together. With a run or --policy they are for
+    --agent alone, and without either flag that agent plays its policy too.
+    """
+
+    source: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="MODEL|TASK|RUN")]
+    """A PRISM, JANI or DRN file; or a task or a run folder of an enumerable game."""
+
+    _: KW_ONLY
+
+    min: bool = False
+    """The least value over all policies."""
+
+    max: bool = False
+    """The greatest."""
+
+    horizon: Number = None
+    """Read the labels of states 0 to N. By default: a game's own, and for a file none."""
+
+    nature: Name = None
+    """Within intervals: hostile (the default) opposes the optimisation, and friendly helps it."""
+
+    constants: Annotated[str, tyro.conf.arg(metavar="N=3,p=0.5")] = ""
+    """Values for a model file's undefined constants."""
+
+    reward: Name = None
+    """In place of a formula: the expected sum of a model file's reward function."""
+
+    until: Annotated[str | None, tyro.conf.arg(metavar="LABEL")] = None
+    """Stop that sum at a label."""
+
+    discount: Number = None
+    """Discount that sum."""
+
+    agent: Name = None
+    """In a game, whose objective. By default, the first agent's."""
+
+    policy: Name = None
+    """In a task, how the others play: uniform, or hostile to --agent."""
+
+    def __call__(self) -> None:
+        if self.min and self.max:
+            raise UserError("Give either --min or --max, not both.")
+        start = time.perf_counter()
+        question, model, solution = self._file() if is_model_file(self.source) else self._game()
+        bounds = {"lower": solution.lower, "upper": solution.upper}
+        if self.json:
+            sizes = {"states": model.n_states, "transitions": model.transitions.n_transitions}
+            finite = {k: v if math.isfinite(v) else str(v) for k, v in bounds.items()}
+            seconds = time.perf_counter() - start
+            display.print_json({"question": question, **finite, **sizes, "seconds": seconds})
+            return
+        print(f"{self.source}: {model.describe()}")
+        if (starts := len(model.initial.support()[0])) > 1:
+            print(f"The value is a mean over its {starts:,} initial states.")
+        print(
+            f"{question}: {solution.value:.10g}\nBounds: [{solution.lower!r}, {solution.upper!r}]"
+        )
+
+    def _file(self) -> tuple[str, models.ExplicitModel, models.Solution]:
+        self._refuse("a game", "agent", "policy", "preset", "set", "run_seed")
+        if len(self.formula) + (self.reward is not None) != 1:
+            raise UserError("Ask about a model file with one --formula, or with --reward.")
+        if self.formula:
+            self._refuse("--reward", "until", "discount")
+        model = models.load_model(self.source, self.constants)
+        if not (self.min or self.max or (model.is_chain and not model.transitions.is_interval)):
+            raise UserError("The model has choices, so give --min or --max.")
+        how: dict[str, Any] = {"maximise": not self.min, "horizon": self.horizon}
+        how["nature"] = self.nature or "hostile"
+
+        if self.formula:
+            formula = re.sub(r'"([^"]*)"', lambda label: atom_name(label[1]), self.formula[0])
+            subject, solution = f"probability of {formula}", models.check(model, formula, **how)
+        else:
+            discount = 1 if self.discount is None else self.discount
+            solution = models.expected_reward(
+                model, self.reward, until=self.until, discount=discount, **how
+            )
+            subject = f"expected {self.reward}" + (f" until {self.until}" if self.until else "")
+        subject += "" if self.horizon is None else f" over {self.horizon} steps"
+        subject += f", with nature {how['nature']}" * model.transitions.is_interval
+        return self._optimised(subject), model, solution
+
+    def _game(self) -> tuple[str, models.ExplicitModel, models.Solution]:
+        self._refuse("a model file", "nature", "constants", "reward", "until", "discount")
+        _, game, profile = self.open(self.source, self.policy)
+        if self.horizon is not None:
+            if profile:
+                raise UserError("A saved run keeps its own horizon.")
+            [limit] = {"max_moves", "max_steps", "max_cycles"} & set(game.env.names())
+            game = self.load(self.source, **{limit: self.horizon}).make_game()
+        agent = game.agent_index(parse_value(self.agent or "0"))
+        others = self.policy and resolve_name("policy", self.policy, ["uniform", "hostile"])
+        if others == "uniform":
+            profile = [uniform_policy()] * game.num_agents
+        if not (profile or self.min or self.max):
+            raise UserError("Give --min or --max, or fix everyone's play with `--policy uniform`.")
+
+        model, name = self.enumerate(game), game.agents[agent]
+        subject = f"probability of {game.specs[agent].formula} over {game.env.horizon} steps"
+        if others == "hostile":
+            solution = models.minimax(game, agent, maximise=self.max, model=model)
+            return self._optimised(f"{subject} that {name} can guarantee"), model, solution
+        seats: list[Any] = [*profile] if profile else [None] * game.num_agents
+        if self.min or self.max:
+            seats[agent] = None
+            subject += f", if {name} alone deviates" if profile else ", if all agents seek it"
+        solution = models.check_game(game, agent, seats, maximise=not self.min, model=model)
+        return self._optimised(subject), model, solution
+
+    def _optimised(self, subject: str) -> str:
+        text = "least " * self.min + "greatest " * self.max + subject
+        return text[0].upper() + text[1:]
+
+    def _refuse(self, needed: str, *options: str) -> None:
+        for option in options:
+            if getattr(self, option) not in (None, "", ()):
+                raise UserError(f"--{option.replace('_', '-')} needs {needed}.")

@@ -1,0 +1,66 @@
+"""`jaxmarl-ltl export`."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from jaxmarl_ltl import models
+from jaxmarl_ltl.cli import display
+from jaxmarl_ltl.cli.check import Limits
+from jaxmarl_ltl.cli.options import destination
+from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.games import uniform_policy
+
+
+@dataclass(frozen=True)
+class Export(Limits):
+    """Write a game with its monitors as a DRN file, for the Storm model checker.
+
+    A task gives an MDP over joint actions, and a run the Markov chain that its policies induce.
+    """
+
+    source: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN|TASK")]
+    """A run folder or a task of an enumerable game."""
+
+    _: KW_ONLY
+
+    out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """The file. By default it is named after the task, and no existing file is replaced."""
+
+    policy: Annotated[str | None, tyro.conf.arg(metavar="uniform")] = None
+    """For a task: write the chain of uniform random play."""
+
+    def __call__(self) -> None:
+        name, game, profile = self.open(self.source, self.policy)
+        if self.policy is not None and resolve_name("policy", self.policy, ["uniform"]):
+            profile = [uniform_policy()] * game.num_agents
+        path = destination(self.out, name, ".drn")
+
+        model, steps = (
+            models.game_product(game, profile, model=self.enumerate(game)),
+            game.env.horizon,
+        )
+        if len(model.initial.support()[0]) > 1:
+            model, steps = model.with_single_start(), steps + 1
+        operator = "P" if model.is_chain else "Pmax"
+        questions = {
+            agent: f'{operator}=? [F[{steps},{steps}] "{agent}_satisfied"]'
+            for agent in game.agents
+            if model.labels[f"{agent}_satisfied"].any()  # DRN has no way to name an unused label
+        }
+        lines = [
+            f"{agent}: {spec.formula} is {questions.get(agent, 'never satisfied')}"
+            for agent, spec in zip(game.agents, game.specs, strict=True)
+        ]
+        try:
+            models.write_drn(model, path, "\n".join([name, *lines]))
+        except OSError as error:
+            raise UserError(f"Cannot write the model to {path}: {error.strerror}.") from None
+
+        if self.json:
+            sizes = {"states": model.n_states, "transitions": model.transitions.n_transitions}
+            display.print_json({"path": str(path), **sizes, "properties": questions})
+        else:
+            print(f"{path}: {model.describe()}", *lines, sep="\n  ")
