@@ -22,17 +22,16 @@ STEPS = 100
 
 
 def write_random_mdp(path: Path, states: int) -> None:
-    """Two actions with two successors each, anywhere. 1% of the states are goals, 1% traps."""
+    """Two actions with two successors each, anywhere. One state in 10,000 is a goal."""
     from jaxmarl_ltl import models
 
     rng, choices = np.random.default_rng(0), np.arange(2 * states)
     successors = rng.integers(states, size=(len(choices), 2))
-    successors[choices // 2 % 100 == 50] = 50
     chances = rng.integers(1, 100, len(choices))
     values = np.column_stack([chances, 100 - chances]).ravel() / 100
     rows = choices // 2, choices % 2, 2 * np.arange(len(choices) + 1), successors.ravel(), values
     function = models.TransitionFunction.from_rows(states, 2, *rows)
-    start, goal = models.StateDistribution(states, {0: 1}), np.arange(states) % 100 == 99
+    start, goal = models.StateDistribution(states, {0: 1}), np.arange(states) % 10_000 == 99
     models.write_drn(models.ExplicitModel(function, start, {"goal": goal}), path)
 
 
@@ -53,7 +52,7 @@ def ours(path: Path) -> tuple[float, float, float]:
     start = time.perf_counter()
     model = models.load_model(path)
     loaded = time.perf_counter()
-    value = models.check(model, "F goal", maximise=False, horizon=STEPS).value
+    value = models.check(model, "F goal", horizon=STEPS).value
     return loaded - start, time.perf_counter() - loaded, value
 
 
@@ -63,7 +62,7 @@ def storm(path: Path) -> tuple[float, float, float]:
     start = time.perf_counter()
     model = stormpy.build_model_from_drn(path)
     loaded = time.perf_counter()
-    result = stormpy.model_checking(model, stormpy.parse_property(f'Pmin=? [F<={STEPS} "goal"]'))
+    result = stormpy.model_checking(model, stormpy.parse_property(f'Pmax=? [F<={STEPS} "goal"]'))
     return loaded - start, time.perf_counter() - loaded, result.get_value(0)
 
 

@@ -106,6 +106,25 @@ def test_a_chain_too_slow_for_the_arithmetic_gets_wide_bounds_and_not_wrong_ones
         assert 0 <= solution.lower <= 0.7 <= solution.upper <= 1
 
 
+@pytest.mark.parametrize("maximise", [True, False])
+@pytest.mark.parametrize("slack", [0, 1e-9])
+def test_the_best_choice_is_found_although_it_looks_worst_for_a_million_steps(maximise, slack):
+    rows = {0: {0: {3: 0.5, 4: 0.5}, 1: {1: 1}}, 1: {0: {2: 1}}}
+    rows[2] = {0: {1: 1 - 1e-6, 3: 0.9e-6, 4: 0.1e-6}}
+    if slack:
+        rows = {
+            s: {a: {t: (p * (1 - slack), p) for t, p in r.items()} for a, r in row.items()}
+            for s, row in rows.items()
+        }
+
+    solution = models.reach_probability(build(rows, [3]), "goal", maximise=maximise)
+
+    assert [solution.lower, solution.upper] == pytest.approx(
+        [0.9 if maximise else 0.5] * 2, abs=1e-6
+    )
+    assert solution.policy[0] == maximise
+
+
 def test_a_slow_interval_chain():
     for maximise, sign in [(True, -1), (False, 1)]:
         first, lucky = 0.7 + sign * 0.001, (0.5 + sign * 0.001) / (0.5 - sign * 0.001)
@@ -145,6 +164,21 @@ def test_point_intervals_change_nothing_and_long_horizons_reach_the_limit(seed):
         assert encloses(models.reach_probability(same, "goal", horizon=horizon, **how), expected)
         limit = models.expected_reward(wide, discount=0.6, horizon=80, **how).state_lower
         assert encloses(models.expected_reward(wide, discount=0.6, **how), limit)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_nature_moves_a_total_reward_but_never_makes_it_finite_or_infinite(seed):
+    model, ends = random_model(seed, states=12, slack=0.4), np.arange(12) >= 10
+    for maximise, nature in SIDES:
+        how = {"until": ends, "maximise": maximise}
+        typical = models.expected_reward(model.point_estimate(), **how).state_lower
+        solution = models.expected_reward(model, nature=nature, **how)
+        lower, upper = solution.state_lower, solution.state_upper
+
+        np.testing.assert_allclose(lower, upper, atol=1e-9)
+        np.testing.assert_array_equal(np.isinf(lower), np.isinf(typical))
+        raised = maximise == (nature == "friendly")
+        assert (typical <= upper + 1e-9).all() if raised else (lower <= typical + 1e-9).all()
 
 
 def test_bounds_hold_in_exact_arithmetic():

@@ -79,11 +79,10 @@ class _Solver:
                 least = abs(residuals).max()
                 values[: self.count] += self._correction(residuals)
                 continue
-            worst_case = gains + side * errors
-            if (side * worst_case[self._greedy(worst_case)] < 0).all():
-                return values.copy()
-            greedy = self._greedy(gains)
+            greedy, worst_case = self._greedy(gains), gains + side * errors
             better = self.sign * (gains[greedy] - gains[self.policy]) > abs(bonus) / 4
+            if not better.any() and (side * worst_case[self._greedy(worst_case)] < 0).all():
+                return values.copy()
             self.policy, least = np.where(better, greedy, self.policy), np.inf
             margin *= 1 if better.any() else 8
         return np.where(self.settled, values, side * np.inf)

@@ -41,7 +41,7 @@ class AgainstNature:
         for _ in range(_ROUNDS):
             reply = self._together(policy, maximise=False)
             picks = self._choices(self.nature.pick(-reply.lower))
-            gains = np.nan_to_num(picks.gains(reply.lower)[0], nan=-np.inf)
+            gains = np.where(np.isfinite(reply.lower)[picks.states], picks.gains(reply.lower)[0], 0)
             best = np.maximum.reduceat(gains, picks.starts[:-1])
             better = (best > gains[policy] + _noise(reply)) & ~self.goal
             if not better.any():
