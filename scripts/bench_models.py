@@ -1,6 +1,6 @@
 """Time and memory of the exact solvers, with Storm's beside them.
 
-python scripts/bench_models.py --states 1000000 10000000
+python scripts/bench_models.py
 
 Each measurement has a process of its own, so that its peak memory is its own. The larger default
 size needs about 1.5 GB of temporary disk and 8 GB of memory.
@@ -82,7 +82,7 @@ def report(name: str, function, *arguments) -> None:
     print(f"{name:<28}{build:8.1f}{solve:9.1f}{peak:9.2f}  {value:.10g}", flush=True)
 
 
-def main(states: tuple[int, ...] = (1_000_000, 10_000_000)) -> None:
+def main(states: tuple[int, ...] = (1_000_000, 10_000_000), storm_up_to: int = 1_000_000) -> None:
     """Solve two-agent Pursuit, and then a random MDP of each size, over 100 steps."""
     print(f"{'':<28}  load s  solve s  peak GB  value")
     report("pursuit/classic_2", pursuit)
@@ -90,7 +90,7 @@ def main(states: tuple[int, ...] = (1_000_000, 10_000_000)) -> None:
         with tempfile.TemporaryDirectory() as folder:
             alone(write_random_mdp, path := Path(folder, "random.drn"), count)
             report(f"{count:,} states", ours, path)
-            if importlib.util.find_spec("stormpy"):
+            if count <= storm_up_to and importlib.util.find_spec("stormpy"):
                 report(f"{count:,} states, Storm", storm, path)
 
 

@@ -61,7 +61,8 @@ def with_monitors(
     if not isinstance(model, GameModel) or model.env.labels_its_start:
         starts = arrive(np.zeros_like(starts), starts)
     ends = first_end + np.arange(len(monitors.ends))
-    nodes = _reachable(np.union1d(monitors.possible_nodes(settle), [*starts, *ends]), starts, edges)
+    nodes = np.sort(np.concatenate([monitors.possible_nodes(settle), starts, ends]), kind="stable")
+    nodes = _reachable(nodes[np.diff(nodes, prepend=-1) > 0], starts, edges)
     choice_starts, choices, entry_starts, entries, targets = edges(nodes)
 
     # An end has one choice, which stays there.

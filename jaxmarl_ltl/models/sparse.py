@@ -1,7 +1,8 @@
 """Ragged arrays, and the nested indexing that the components share."""
 
+import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -37,6 +38,15 @@ def select(starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
     entries = np.repeat(starts[rows] - selected[:-1], lengths)
     entries += np.arange(len(entries))
     return entries, selected
+
+
+def row_reducer(starts: np.ndarray, combine: np.ufunc) -> Callable[[np.ndarray], np.ndarray]:
+    """`combine.reduceat`, for a maximum or a minimum. Short rows go faster column by column."""
+    longest = np.diff(starts).max()
+    if longest > 4:
+        return lambda entries: combine.reduceat(entries, starts[:-1])
+    columns = [np.minimum(starts[:-1] + i, starts[1:] - 1) for i in range(longest)]
+    return lambda entries: functools.reduce(combine, map(entries.take, columns))
 
 
 def first_in_row(starts: np.ndarray, flags: np.ndarray) -> np.ndarray:

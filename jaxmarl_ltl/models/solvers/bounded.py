@@ -55,13 +55,13 @@ class Induction:
 
         It ends early once a step changes nothing, since then no earlier one does.
         """
-        starts = self.nature.transitions.choice_starts[:-1]
-        optimum = np.maximum if self.maximise else np.minimum
+        starts = self.nature.transitions.choice_starts
+        optimum = sparse.row_reducer(starts, np.maximum if self.maximise else np.minimum)
         values, preference = self.final, 1 if self.maximise != self.hostile else -1
         for _ in range(self.horizon):
             worth = self.nature.pick(preference * values) @ (self.discount * values)
             worth += self.rewards
-            best = optimum.reduceat(worth, starts)
+            best = optimum(worth)
             later, values = values, np.where(self.stopped, self.final, best)
             yield values, worth, best
             if (later == values).all():

@@ -51,9 +51,9 @@ class _Solver:
     def warm_up(self, values: np.ndarray) -> None:
         """Sweeps carry values across many states for less than the price of a linear solve."""
         choices, rough = self.choices, values.astype(np.float64)
-        best = np.maximum if self.sign > 0 else np.minimum
+        best = sparse.row_reducer(self.starts, np.maximum if self.sign > 0 else np.minimum)
         for _ in range(_SWEEPS):
-            swept = best.reduceat(choices.rewards + choices.rows @ rough, self.starts[:-1])
+            swept = best(choices.rewards + choices.rows @ rough)
             if (swept == rough[: self.count]).all():
                 break
             rough[: self.count] = swept
