@@ -12,7 +12,7 @@ from jaxmarl_ltl.experiments import runs
 from jaxmarl_ltl.experiments.driver import Observer, complete_run, plan_run
 from jaxmarl_ltl.experiments.report import Evaluation
 from jaxmarl_ltl.experiments.runs import Run, load_run
-from jaxmarl_ltl.experiments.task import Task
+from jaxmarl_ltl.experiments.task import Objectives, Task
 from jaxmarl_ltl.experiments.task_files import load_task
 from jaxmarl_ltl.games import Game, SpecPair
 from jaxmarl_ltl.games.specs import one_per_agent
@@ -94,11 +94,12 @@ def evaluate(
 def _resolve(
     task: PathLike, preset: str | None, specs: Sequence[SpecPair] | None, settings: dict[str, Any]
 ) -> Task:
-    resolved = load_task(task, preset, settings)
     if specs is None:
-        return resolved
-    if clash := sorted(settings.keys() & resolved.objective.names()):
+        return load_task(task, preset, settings)
+    if clash := sorted(settings.keys() & Objectives.names()):
         raise UserError(f"Give either 'specs' or '{clash[0]}', not both.")
+    # The specs replace this formula, so the task's file need not have one.
+    resolved = load_task(task, preset, settings | {"formula": "true"})
     ordered = one_per_agent(specs, resolved.parameters.agents)
-    objectives = {name: [getattr(s, name) for s in ordered] for name in resolved.objective.names()}
-    return load_task(task, preset, settings | objectives)
+    objectives = {name: [getattr(s, name) for s in ordered] for name in Objectives.names()}
+    return dataclasses.replace(resolved, objective=Objectives.from_mapping(objectives))

@@ -142,6 +142,7 @@ class _Search:
         self.starts = self.table.add(np.asarray(_start_keys(env, starts)), starts)
         self.chances = _normalised(chances[chances > 0], "reset_support")
         self.expanded = self.transitions = 0
+        self.live_found, self.live_expanded = len(self.table), 0  # not counting terminal states
         self.parts: list[tuple[TransitionFunction, np.ndarray, np.ndarray]] = []
 
     def expand_batch(self) -> None:
@@ -188,7 +189,10 @@ class _Search:
         chances = _normalised(found.chances, "noise_support")[:, None]
         possible = found.legal[:, :, None] & (chances > 0)
         after = jax.tree.map(lambda x: x[possible], found.states)
+        known = len(self.table)
         successors = self.table.add(found.keys[possible], after)
+        self.live_found += int((~self._terminal(np.arange(known, len(self.table)))).sum())
+        self.live_expanded += len(sources)
 
         starts = sparse.pointers(possible.sum(axis=2)[found.legal])
         values = np.broadcast_to(chances, possible.shape)[possible]
@@ -202,10 +206,10 @@ class _Search:
 
     def _check_size(self) -> None:
         # The states that are waiting will have about as many transitions as those before them.
-        expected = self.transitions * len(self.table) // self.expanded
+        expected = self.transitions * self.live_found // self.live_expanded
         if len(self.table) > self.max_states:
             limit = f"{self.max_states:,} states"
-        elif max(self.transitions, expected // 8) > self.max_transitions:
+        elif max(self.transitions, expected // 2) > self.max_transitions:
             limit = f"{self.max_transitions:,} transitions"
         else:
             return

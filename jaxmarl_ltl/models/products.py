@@ -188,6 +188,7 @@ class _JointMonitor:
 
         def letter(state: int, timeout: bool) -> set[str]:
             own = {name for name, column in columns.items() if column[state]}
-            return own | (lifecycle_atoms(terminal[state], timeout) if is_game else set())
+            supplied = lifecycle_atoms(terminal[state], timeout) if is_game else set()
+            return own | (supplied - columns.keys())  # a model file may have its own `timeout`
 
         return [(letter(state, False), letter(state, True)) for state in examples]

@@ -85,6 +85,8 @@ def test_a_task_file_names_its_model_beside_it(maze, tmp_path):
     text = 'env = "explicit"\n[parameters]\nmodel = "maze.drn"\n[objective]\nformula = "F goal"'
     (tmp_path / "task.toml").write_text(text)
     assert jl.make(tmp_path / "task.toml").env.atoms == ("goal", "init")
+    specs = [jl.SpecPair("G !goal", agent_id="player_0")]
+    assert jl.make(tmp_path / "maze.drn", specs=specs).specs == tuple(specs)
 
 
 @pytest.mark.parametrize(

@@ -52,3 +52,11 @@ def test_a_large_model_shows_the_digits_of_its_state():
 def test_samples_of_a_plain_model_follow_it():
     samples = models.sample_transitions(build({0: {0: {1: 0.2, 2: 0.8}}}, [2]), 4000)
     assert np.bincount(samples[:4000, 2]) / 4000 == pytest.approx([0, 0.2, 0.8], abs=0.03)
+
+
+@pytest.mark.parametrize("label", ["timeout", "terminal"])
+def test_a_models_own_label_is_no_lifecycle_atom(label):
+    model = build({0: {0: {1: 0.25, 2: 0.75}}}, [])
+    model = dataclasses.replace(model, labels={label: np.arange(3) == 1})
+    game = jl.Game(models.ModelEnv(model), [jl.SpecPair(f"F {label}", agent_id="player_0")])
+    assert models.check_game(game).value == pytest.approx(0.25)
