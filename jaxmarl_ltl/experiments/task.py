@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
-from jaxmarl_ltl._settings import Probability, Settings
+from jaxmarl_ltl._settings import Between, Probability, Settings
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS as SHIPPED_ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError, resolve_name
@@ -53,10 +53,12 @@ class Objectives(Settings):
 @dataclass(frozen=True)
 class TrainingSettings(Settings):
     """`end_when_settled` cuts training episodes once no verdict can change. It applies to verdict
-    rewards only, since a handcrafted one keeps paying."""
+    rewards only, since a handcrafted one keeps paying. A positive `episode_limit` trains on
+    episodes of at most that many steps; evaluation always plays the whole horizon."""
 
     steps: Steps = 1_000_000
     end_when_settled: bool = True
+    episode_limit: Annotated[int, Between(0)] = 0
 
 
 COMMON_SECTIONS: dict[str, type[Settings]] = {
@@ -66,6 +68,12 @@ COMMON_SECTIONS: dict[str, type[Settings]] = {
     "ppo": PPOSettings,
     "evaluation": EvaluationSettings,
 }
+
+
+def horizon_name(env: Environment) -> str:
+    """The parameter that sets the horizon. The published games name it in three ways."""
+    [name] = {"max_moves", "max_steps", "max_cycles"} & set(env.names())
+    return name
 
 
 def section_types(env_name: str) -> dict[str, type[Settings]]:
@@ -114,6 +122,14 @@ class Task:
 
     def make_learner(self, algorithm: str, game: Game) -> Learner:
         row = ALGORITHMS[resolve_name("algorithm", algorithm, ALGORITHMS)]
+        if 0 < (limit := self.training.episode_limit) < game.env.horizon:
+            if self.game.clock:
+                raise UserError(
+                    "With an 'episode_limit', agents would train on another clock than they are "
+                    "measured on. Set clock=false, or episode_limit=0."
+                )
+            shorter: dict[str, Any] = {horizon_name(game.env): limit}
+            game = dataclasses.replace(game, env=dataclasses.replace(game.env, **shorter))
         if self.training.end_when_settled and self.game.reward_mode != "handcrafted":
             game = game.ending_when_settled()
         learner = row.build(game, getattr(self, row.section), self.training.steps)

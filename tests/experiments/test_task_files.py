@@ -115,6 +115,15 @@ def test_another_team_size_keeps_the_formulas_and_drops_the_thresholds():
     assert load_task("harvest", overrides={"num_agents": 4}).specs[0].threshold == 0.8
 
 
+def test_an_episode_limit_shortens_training_alone():
+    assert jl.make_learner("harvest").game.env.horizon == 250
+    assert jl.make("harvest").env.horizon == 1000
+    assert jl.make_learner("harvest", preset="published").game.env.horizon == 1000
+    assert jl.make_learner("harvest", max_cycles=9).game.env.horizon == 9
+    with pytest.raises(jl.UserError, match="Set clock=false"):
+        jl.make_learner("harvest", clock=True)
+
+
 def test_only_verdict_rewards_cut_training_episodes():
     assert jl.make_learner("coins").game.ends_when_settled
     assert not jl.make_learner("coins", reward_mode="handcrafted").game.ends_when_settled
