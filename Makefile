@@ -25,7 +25,7 @@ bench: install
 GALLERY := coins stag_hunt pursuit/capture_3 territory/claim_4 harvest chemistry gift_refinements
 gallery: install
 	for task in $(GALLERY); do \
-		$(BIN)/jaxmarl-ltl render $$task --policy scripted --steps 70 --seed 2 \
+		$(BIN)/jaxmarl-ltl render $$task --policy scripted --steps 70 \
 			--out docs/gallery/$${task%%/*}.gif || exit; \
 	done
 
