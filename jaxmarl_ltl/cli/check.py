@@ -12,9 +12,8 @@ from jaxmarl_ltl import models
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, PlayOptions, parse_value
 from jaxmarl_ltl.errors import UserError, resolve_name
-from jaxmarl_ltl.experiments.task import horizon_name
 from jaxmarl_ltl.experiments.task_files import is_model_file
-from jaxmarl_ltl.games import uniform_policy
+from jaxmarl_ltl.games import Game, uniform_policy
 from jaxmarl_ltl.models.enumeration import MAX_STATES, MAX_TRANSITIONS
 from jaxmarl_ltl.models.model import atom_name
 
@@ -127,7 +126,7 @@ class Check(Limits):
         if self.horizon is not None:
             if profile:
                 raise UserError("A saved run keeps its own horizon.")
-            game = self.load(self.source, **{horizon_name(game.env): self.horizon}).make_game()
+            game = Game(game.env.with_horizon(self.horizon), game.specs, game.options)
         agent = game.agent_index(parse_value(self.agent or "0"))
         others = self.policy and resolve_name("policy", self.policy, ["uniform", "hostile"])
         if others == "uniform":

@@ -65,7 +65,7 @@ def _check_description(env: Environment) -> None:
     _require(isinstance(getattr(env, "version", None), int), "it has no integer version")
     _require(len(set(env.agents)) == env.num_agents, "agent names repeat or miss `num_agents`")
     _require(len(set(env.atoms)) == len(env.atoms), "atom names repeat")
-    if (alphabets := env.local_alphabets) is not None:
+    for alphabets in filter(None, [env.local_alphabets, env.diagnostic_alphabets]):
         _require(len(alphabets) == env.num_agents, "there is not one local alphabet per agent")
         _require(set().union(*alphabets) <= set(env.atoms), "a local alphabet has unknown atoms")
 

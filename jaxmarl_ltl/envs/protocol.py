@@ -1,9 +1,10 @@
 """What every environment provides."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +16,9 @@ from jaxmarl_ltl.errors import UserError
 
 State = TypeVar("State")
 Noise = TypeVar("Noise")
+
+NO_LIMIT = 2**31 - 1
+"""The `horizon` of an environment whose step limit is switched off."""
 
 
 @struct.dataclass
@@ -64,6 +68,9 @@ class Environment(Settings, ABC, Generic[State, Noise]):
     idle_action: ClassVar[int] = 0
     """What an adapter plays for an agent that gives no action."""
 
+    horizon_parameter: ClassVar[str] = "max_cycles"
+    """The parameter that `with_horizon` sets."""
+
     @property
     @abstractmethod
     def agents(self) -> tuple[str, ...]:
@@ -87,6 +94,11 @@ class Environment(Settings, ABC, Generic[State, Noise]):
     @abstractmethod
     def horizon(self) -> int:
         """The step on which an episode ends at the latest."""
+
+    def with_horizon(self, steps: int) -> Self:
+        """The same environment with another step limit."""
+        changes: dict[str, Any] = {self.horizon_parameter: steps}
+        return dataclasses.replace(self, **changes)
 
     @property
     @abstractmethod
@@ -143,6 +155,11 @@ class Environment(Settings, ABC, Generic[State, Noise]):
     def local_alphabets(self) -> tuple[tuple[str, ...], ...] | None:
         """The atoms that each agent's obligations may use."""
         return None
+
+    @property
+    def diagnostic_alphabets(self) -> tuple[tuple[str, ...], ...] | None:
+        """Wider alphabets, for finding out which atoms a contract would need."""
+        return self.local_alphabets
 
     def info(self, state: State, rewards: Float[Array, "agents"]) -> dict[str, Array]:
         """Extras for an adapter's `infos`, each with a leading agent axis."""

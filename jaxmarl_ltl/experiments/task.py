@@ -70,12 +70,6 @@ COMMON_SECTIONS: dict[str, type[Settings]] = {
 }
 
 
-def horizon_name(env: Environment) -> str:
-    """The parameter that sets the horizon. The published games name it in three ways."""
-    [name] = {"max_moves", "max_steps", "max_cycles"} & set(env.names())
-    return name
-
-
 def section_types(env_name: str) -> dict[str, type[Settings]]:
     """The sections of a task file, each with the class that checks it."""
     return {"parameters": ENVIRONMENTS[env_name], **COMMON_SECTIONS}
@@ -128,8 +122,7 @@ class Task:
                     "With an 'episode_limit', agents would train on another clock than they are "
                     "measured on. Set clock=false, or episode_limit=0."
                 )
-            shorter: dict[str, Any] = {horizon_name(game.env): limit}
-            game = dataclasses.replace(game, env=dataclasses.replace(game.env, **shorter))
+            game = dataclasses.replace(game, env=game.env.with_horizon(limit))
         if self.training.end_when_settled and self.game.reward_mode != "handcrafted":
             game = game.ending_when_settled()
         learner = row.build(game, getattr(self, row.section), self.training.steps)

@@ -45,6 +45,7 @@ class ModelEnv(Environment[ModelState, Array]):
 
     version: ClassVar[int] = 1
     labels_its_start: ClassVar[bool] = True
+    horizon_parameter: ClassVar[str] = "max_steps"
 
     model: Any = None
     constants: str = ""  # for a PRISM or JANI file, as in "N=3,p=0.5"

@@ -49,6 +49,7 @@ class Pursuit(Environment[PursuitState, Slips]):
 
     version: ClassVar[int] = 1
     idle_action: ClassVar[int] = STAY
+    horizon_parameter: ClassVar[str] = "max_steps"
 
     num_agents: Literal[2, 3] = 3
     layout: Rows | None = None
