@@ -32,7 +32,7 @@ gallery: install
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev,bench,storm,z3]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,bench,storm,tensorboard,z3]'
 	touch $@
 
 $(BIN)/python:

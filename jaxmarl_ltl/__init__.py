@@ -19,11 +19,12 @@ from jaxmarl_ltl.games import (
     TimeStep,
     uniform_policy,
 )
-from jaxmarl_ltl.learners import IPPO, PPOSettings
+from jaxmarl_ltl.learners import IPPO, IQL, PPOSettings, QSettings
 from jaxmarl_ltl.logic import Automaton, Formula, Monitors, compile_formula, holds, parse_formula
 
 __all__ = [
     "IPPO",
+    "IQL",
     "Automaton",
     "Box",
     "Certificate",
@@ -41,6 +42,7 @@ __all__ = [
     "Outcome",
     "PPOSettings",
     "Policy",
+    "QSettings",
     "Run",
     "Satisfaction",
     "SpecPair",

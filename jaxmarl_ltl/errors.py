@@ -13,6 +13,10 @@ class FormulaError(UserError):
     """A formula that cannot be read, is past a limit, or names an unknown atom."""
 
 
+class TrainingError(UserError):
+    """Training cannot go on: it diverged, or a checkpoint could not be written."""
+
+
 class ObjectiveWarning(UserWarning):
     """An objective whose verdict cannot depend on what the agents do."""
 

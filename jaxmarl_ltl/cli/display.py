@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from jaxmarl_ltl.evaluation import Satisfaction
 from jaxmarl_ltl.experiments import Evaluation, Run
-from jaxmarl_ltl.experiments.driver import Observer
+from jaxmarl_ltl.experiments.training import Observer
 from jaxmarl_ltl.learners.loop import CurvePoint
 
 _BOUNDS = {"clopper_pearson": "Clopper-Pearson", "hoeffding": "Hoeffding"}

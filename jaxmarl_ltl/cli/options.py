@@ -59,7 +59,7 @@ class TaskOptions(Output):
     ] = ()
     """Override any setting of the task file."""
 
-    def load(self, task: str, **flags: Any) -> Task:
+    def load(self, task: str, algorithm: str | None = None, **flags: Any) -> Task:
         """The task with these options, and with any flags that are not None."""
         overrides = {}
         for assignment in self.set:
@@ -68,9 +68,8 @@ class TaskOptions(Output):
                 raise UserError(f"--set takes KEY=VALUE, not '{assignment}'.")
             overrides[key] = parse_value(text)
         flags["formula"] = self.formula or None
-        return load_task(
-            task, self.preset, overrides | {k: v for k, v in flags.items() if v is not None}
-        )
+        overrides |= {name: value for name, value in flags.items() if value is not None}
+        return load_task(task, self.preset, overrides, algorithm)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions
 from jaxmarl_ltl.experiments import runs
 from jaxmarl_ltl.experiments.driver import complete_run, plan_run
+from jaxmarl_ltl.experiments.training import Recording
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,32 @@ class Train(TaskOptions):
     out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
     """The run folder, in place of one under exports/ that is named after the settings."""
 
+    resume: bool = False
+    """Go on from the newest checkpoint. A missing run starts, and a finished one is shown."""
+
+    keep: Number = Recording.keep
+    """How many of the newest checkpoints stay."""
+
+    checkpoint_seconds: Number = Recording.checkpoint_seconds
+    """Save after this much training. Ctrl-C and SIGTERM save too."""
+
+    checkpoint_steps: Number = None
+    """Save every so many steps as well."""
+
+    tensorboard: bool = False
+    """Write the curves for TensorBoard too, into the run folder."""
+
     def __call__(self) -> None:
-        task = self.load(self.task, steps=self.steps, episodes=self.episodes)
-        run = plan_run(task, self.algorithm, self.seeds, self.seed, self.out)
+        task = self.load(self.task, self.algorithm, steps=self.steps, episodes=self.episodes)
+        recording = Recording(**{name: getattr(self, name) for name in Recording.names()})
+        run = plan_run(task, self.algorithm, self.seeds, self.seed, self.out, recording)
         stored = runs.is_finished(run)
         if stored:
             print(f"{run.path} already holds this run; showing its stored result.", file=sys.stderr)
         else:
             bar = display.ProgressBar(run.env_steps)
             with bar.progress:
-                complete_run(run, bar)
+                complete_run(run, recording, bar)
 
         evaluation, seconds = run.evaluation, run.seconds
         if self.json:

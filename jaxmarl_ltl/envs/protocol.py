@@ -105,6 +105,11 @@ class Environment(Settings, ABC, Generic[State, Noise]):
     def observation_space(self) -> Box | dict[str, Box]:
         """What one agent observes."""
 
+    @property
+    def channels_last(self) -> bool:
+        """Whether observed grids are [height, width, channels] and not [planes, height, width]."""
+        return False
+
     @abstractmethod
     def reset(self, key: PRNGKeyArray) -> State:
         """The start of an episode."""

@@ -9,11 +9,12 @@ from typing import Any
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation.bounds import Bound
 from jaxmarl_ltl.experiments import runs
-from jaxmarl_ltl.experiments.driver import Observer, complete_run, plan_run
+from jaxmarl_ltl.experiments.driver import complete_run, plan_run
 from jaxmarl_ltl.experiments.report import Evaluation
 from jaxmarl_ltl.experiments.runs import Run, load_run
 from jaxmarl_ltl.experiments.task import Objectives, Task
 from jaxmarl_ltl.experiments.task_files import load_task
+from jaxmarl_ltl.experiments.training import Observer, Recording
 from jaxmarl_ltl.games import Game, SpecPair
 from jaxmarl_ltl.games.specs import one_per_agent
 from jaxmarl_ltl.learners.learner import Learner
@@ -45,7 +46,7 @@ def make_learner(
     **settings: Any,
 ) -> Learner:
     """The learner that `train` would use, for a training loop of your own."""
-    resolved = _resolve(task, preset, specs, settings)
+    resolved = _resolve(task, preset, specs, settings, algorithm)
     return resolved.make_learner(algorithm, resolved.make_game())
 
 
@@ -56,20 +57,29 @@ def train(
     seeds: int | Sequence[int] = 1,
     seed: int = 0,
     out: PathLike | None = None,
+    resume: bool = False,
+    keep: int = Recording.keep,
+    checkpoint_seconds: float = Recording.checkpoint_seconds,
+    checkpoint_steps: int | None = None,
+    tensorboard: bool = False,
     preset: str | None = None,
     specs: Sequence[SpecPair] | None = None,
     **settings: Any,
 ) -> Run:
     """Train, evaluate and save a run. If the folder already holds this run, return that.
 
-    `seeds` is a list, or a count that starts at `seed`; they train side by side. The rest is as
-    for `make`, so `steps=` sets the budget.
+    `seeds` is a list, or a count that starts at `seed`; they train side by side. A checkpoint
+    is written every `checkpoint_seconds`, every `checkpoint_steps` and on Ctrl-C or SIGTERM, and
+    the newest `keep` stay. `resume` goes on from the newest. The rest is as for `make`, so
+    `steps=` sets the budget.
     """
-    run = plan_run(_resolve(task, preset, specs, settings), algorithm, seeds, seed, out)
+    recording = Recording(resume, keep, checkpoint_seconds, checkpoint_steps, tensorboard)
+    resolved = _resolve(task, preset, specs, settings, algorithm)
+    run = plan_run(resolved, algorithm, seeds, seed, out, recording)
     if runs.is_finished(run):
         logging.getLogger(__name__).warning("%s already holds this run; using it.", run.path)
     else:
-        complete_run(run, Observer())
+        complete_run(run, recording, Observer())
     return load_run(run.path)
 
 
@@ -92,14 +102,18 @@ def evaluate(
 
 
 def _resolve(
-    task: PathLike, preset: str | None, specs: Sequence[SpecPair] | None, settings: dict[str, Any]
+    task: PathLike,
+    preset: str | None,
+    specs: Sequence[SpecPair] | None,
+    settings: dict[str, Any],
+    algorithm: str | None = None,
 ) -> Task:
     if specs is None:
-        return load_task(task, preset, settings)
+        return load_task(task, preset, settings, algorithm)
     if clash := sorted(settings.keys() & Objectives.names()):
         raise UserError(f"Give either 'specs' or '{clash[0]}', not both.")
     # The specs replace this formula, so the task's file need not have one.
-    resolved = load_task(task, preset, settings | {"formula": "true"})
+    resolved = load_task(task, preset, settings | {"formula": "true"}, algorithm)
     ordered = one_per_agent(specs, resolved.parameters.agents)
     objectives = {name: [getattr(s, name) for s in ordered] for name in Objectives.names()}
     return dataclasses.replace(resolved, objective=Objectives.from_mapping(objectives))

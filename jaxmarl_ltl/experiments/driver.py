@@ -8,22 +8,12 @@ from typing import Annotated
 
 from jaxmarl_ltl._settings import Between, Seed, convert
 from jaxmarl_ltl.errors import UserError, resolve_name
-from jaxmarl_ltl.experiments import runs, storage
+from jaxmarl_ltl.experiments import memory, runs, storage
 from jaxmarl_ltl.experiments.report import Evaluation
 from jaxmarl_ltl.experiments.runs import Run
 from jaxmarl_ltl.experiments.task import Task
+from jaxmarl_ltl.experiments.training import Observer, Recording, train_run
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
-from jaxmarl_ltl.learners.loop import CurvePoint, train_seeds
-
-
-class Observer:
-    """Hears how a run is going. This one stays silent."""
-
-    def stage(self, name: str) -> None:
-        """Compiling or evaluating has begun."""
-
-    def trained(self, point: CurvePoint) -> None:
-        """A chunk of training is done."""
 
 
 def plan_run(
@@ -32,29 +22,30 @@ def plan_run(
     seeds: int | Sequence[int],
     first_seed: int,
     out: str | os.PathLike[str] | None,
+    recording: Recording,
 ) -> Run:
-    """Check everything that can be checked without compiling or writing."""
+    """Check everything that can be checked without compiling a learner or writing."""
     algorithm = resolve_name("algorithm", algorithm, ALGORITHMS)
     chosen = _seeds(seeds, first_seed)
     game = task.make_game()
-    steps = task.make_learner(algorithm, game).budget.steps
+    task = task.settled(algorithm, game)
+    learner = task.make_learner(algorithm, game)
     folder = runs.default_folder(task, algorithm, chosen) if out is None else Path(out).expanduser()
-    run = Run(folder, task, algorithm, chosen, game, game.env.version, steps)
-    _check_folder(run)
+    run = Run(folder, task, algorithm, chosen, game, game.env.version, learner.budget.steps)
+    _check_folder(run, recording)
+    if not runs.is_trained(run):
+        memory.check_fits(memory.least_bytes(learner, len(chosen)))
     return run
 
 
-def complete_run(run: Run, observer: Observer) -> None:
+def complete_run(run: Run, recording: Recording, observer: Observer) -> None:
     """Do whichever of training and evaluation the folder still lacks."""
     with storage.sole_writer(run.path):
-        _check_folder(run)  # another process may have claimed it since the plan was made
+        _check_folder(run, recording)  # another process may have claimed it since the plan
         if runs.is_finished(run):
             return
         if not runs.is_trained(run):
-            runs.write_manifest(run)
-            observer.stage("Compiling")
-            learner = run.task.make_learner(run.algorithm, run.game)
-            runs.write_training(run, train_seeds(learner, run.seeds, observer.trained))
+            train_run(run, recording, observer)
 
         observer.stage("Evaluating")
         start = time.perf_counter()
@@ -74,7 +65,7 @@ def _seeds(seeds: int | Sequence[int], first: int) -> tuple[int, ...]:
     return chosen
 
 
-def _check_folder(run: Run) -> None:
+def _check_folder(run: Run, recording: Recording) -> None:
     """Refuse a folder that holds anything but this very run."""
     if (run.path / runs.MANIFEST).exists():
         stored, wanted = (
@@ -91,6 +82,13 @@ def _check_folder(run: Run) -> None:
                 f"{run.path} holds another run ({'; '.join(changed[:3])}), and runs are never "
                 "overwritten. Choose another folder."
             )
+        if (saved := run.checkpoints.steps()) and not runs.is_trained(run):
+            run.checkpoints.check_format(saved[-1])
+            if not recording.resume:
+                raise UserError(
+                    f"{run.path} holds this run, trained for {saved[-1]:,} of {run.env_steps:,} "
+                    "steps. To go on with it, pass --resume, or in Python resume=True."
+                )
     elif run.path.is_dir():
         ours = {storage.LOCK, runs.MANIFEST + storage.PARTIAL, runs.MODEL + storage.PARTIAL}
         if (run.path / storage.LOCK).exists():  # so it is ours, from a start that was cut short

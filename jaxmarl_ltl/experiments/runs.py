@@ -1,10 +1,8 @@
 """Run folders: what they hold, and reopening them."""
 
-import csv
 import dataclasses
 import hashlib
 import importlib.metadata
-import io
 import json
 import os
 import platform
@@ -20,21 +18,20 @@ import numpy as np
 from jaxmarl_ltl._batching import take
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.experiments import storage
+from jaxmarl_ltl.experiments.checkpoints import Checkpoints
 from jaxmarl_ltl.experiments.report import Evaluation
-from jaxmarl_ltl.experiments.task import MODEL_ENV, Task
+from jaxmarl_ltl.experiments.task import MODEL_ENV, Task, unused_sections
 from jaxmarl_ltl.games import Game, Policy
 from jaxmarl_ltl.learners.learner import Learner
-from jaxmarl_ltl.learners.loop import Trained
 from jaxmarl_ltl.logic.automaton import automaton_from_json
 from jaxmarl_ltl.models import ModelEnv
 from jaxmarl_ltl.models.formats import archive
 
 FORMAT = 1
 MANIFEST = "run.json"
-_CHECKPOINTS = "checkpoints"
 MODEL = "model.npz"
-_CURVES = "curves.csv"
-_TIMINGS = "timings.json"
+CURVES = "curves.csv"
+TIMINGS = "timings.json"
 _REPORT = "satisfaction_report.json"
 
 
@@ -58,7 +55,7 @@ class Run:
         if seed is not None and seed not in self.seeds:
             raise UserError(f"The run has no seed {seed}; its seeds are {list(self.seeds)}.")
         params = take(self._params, 0 if seed is None else self.seeds.index(seed))
-        return self._learner.policy(params, self.game.agent_index(agent))
+        return self.learner.policy(params, self.game.agent_index(agent))
 
     def profile(self, seed: int | None = None) -> list[Policy]:
         """Every agent's policy from one seed."""
@@ -83,23 +80,25 @@ class Run:
     @property
     def seconds(self) -> dict[str, float]:
         """Wall-clock time to compile, train and evaluate, for all seeds together."""
-        return storage.read_json(self.path / _TIMINGS)
+        return storage.read_json(self.path / TIMINGS)
 
     @property
     def curves(self) -> np.ndarray:
         """The learning curves as a structured array, with a row per point, seed and agent."""
-        with storage.reading(self.path / _CURVES):
-            return np.genfromtxt(self.path / _CURVES, None, delimiter=",", names=True, ndmin=1)
+        with storage.reading(self.path / CURVES):
+            return np.genfromtxt(self.path / CURVES, None, delimiter=",", names=True, ndmin=1)
 
     @cached_property
-    def _learner(self) -> Learner:
+    def learner(self) -> Learner:
         return self.task.make_learner(self.algorithm, self.game)
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoints")
 
     @cached_property
     def _params(self) -> Any:
-        state = storage.load_checkpoint(_checkpoint(self))
-        with storage.reading(_checkpoint(self)):
-            return state["params"]
+        return self.checkpoints.params(self.env_steps)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
@@ -107,7 +106,8 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     run = read_manifest(Path(path).expanduser().absolute())
     if not is_trained(run):
         raise UserError(
-            f"The run in {path} has no checkpoint: training is still going on or was interrupted."
+            f"The run in {path} has no final checkpoint: training is still going on, or was "
+            "interrupted and can be resumed."
         )
     return run
 
@@ -142,7 +142,8 @@ def read_manifest(folder: Path) -> Run:
 
 def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int) -> dict[str, Any]:
     """Everything that determines a result, by dotted name."""
-    sections = {k: v for k, v in task.to_json().items() if isinstance(v, dict)}
+    unused = unused_sections(algorithm)
+    sections = {k: v for k, v in task.to_json().items() if isinstance(v, dict) and k not in unused}
     settings = {f"{title}.{k}": v for title, table in sections.items() for k, v in table.items()}
     settings.pop("parameters.model", None)  # a model counts by its fingerprint, not by its place
     general = {"env": task.env_name, "env_version": env_version, "algorithm": algorithm}
@@ -155,7 +156,7 @@ def default_folder(task: Task, algorithm: str, seeds: Sequence[int]) -> Path:
 
 
 def is_trained(run: Run) -> bool:
-    return _checkpoint(run).is_dir()
+    return run.env_steps in run.checkpoints.steps()
 
 
 def is_finished(run: Run) -> bool:
@@ -182,26 +183,7 @@ def write_manifest(run: Run) -> None:
     storage.write_json(run.path / MANIFEST, manifest)
 
 
-def write_training(run: Run, trained: Trained) -> None:
-    """The checkpoint goes last, since it marks training as complete."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["env_steps", "seed", "agent", *trained.curve[0].values])
-    for point in trained.curve:
-        for i, j in np.ndindex(len(run.seeds), run.game.num_agents):
-            values = (f"{column[i, j]:.7g}" for column in point.values.values())
-            writer.writerow([point.env_steps, run.seeds[i], run.game.agents[j], *values])
-    storage.write_text(run.path / _CURVES, text.getvalue())
-    seconds = {"compile": trained.compile_seconds, "train": trained.train_seconds}
-    storage.write_json(run.path / _TIMINGS, seconds)
-    storage.save_checkpoint(_checkpoint(run), trained.state)
-
-
 def write_evaluation(run: Run, evaluation: Evaluation, seconds: float) -> None:
     """The report goes last, since it marks the run as finished."""
-    storage.write_json(run.path / _TIMINGS, run.seconds | {"evaluate": seconds})
+    storage.write_json(run.path / TIMINGS, run.seconds | {"evaluate": seconds})
     storage.write_json(run.path / _REPORT, evaluation.to_json())
-
-
-def _checkpoint(run: Run) -> Path:
-    return run.path / _CHECKPOINTS / str(run.env_steps)

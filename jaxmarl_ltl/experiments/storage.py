@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all: JSON, text and Orbax checkpoints."""
+"""Files that appear whole or not at all, and the lock on their folder."""
 
 import contextlib
 import json
@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import flax.serialization
-import jax
 
 from jaxmarl_ltl.errors import UserError, located
 
@@ -37,11 +35,14 @@ def write_text(path: Path, text: str) -> None:
 
 def write_bytes(path: Path, content: bytes) -> None:
     partial = path.with_name(path.name + PARTIAL)
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -61,24 +62,6 @@ def reading(path: Path) -> Iterator[None]:
             yield
     except UserError:  # a ValueError too, but already explained
         raise
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
         raise UserError(f"{path} is missing or damaged ({cause}).") from error
-
-
-def save_checkpoint(path: Path, state: Any) -> None:
-    """Save a training state as nested dictionaries of arrays. Orbax renames it into place."""
-    import orbax.checkpoint as ocp  # slow to import, and most commands never need it
-
-    arrays = flax.serialization.to_state_dict(jax.device_get(state))
-    with ocp.StandardCheckpointer() as checkpointer:
-        # Orbax refuses empty arrays, and they hold nothing that the task does not determine.
-        checkpointer.save(path.resolve(), jax.tree.map(lambda x: x if x.size else None, arrays))
-
-
-def load_checkpoint(path: Path) -> dict[str, Any]:
-    """Nested dictionaries of NumPy arrays, whatever devices wrote them."""
-    import orbax.checkpoint as ocp
-
-    with reading(path), ocp.PyTreeCheckpointer() as checkpointer:
-        return checkpointer.restore(path.resolve())

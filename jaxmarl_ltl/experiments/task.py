@@ -13,8 +13,8 @@ from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
 from jaxmarl_ltl.games import Game, GameOptions, SpecPair
 from jaxmarl_ltl.games.specs import Comparator
-from jaxmarl_ltl.learners import PPOSettings
-from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners import NashSettings, PPOSettings, QSettings
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS, settle_representation
 from jaxmarl_ltl.learners.learner import Learner, Steps
 from jaxmarl_ltl.models import ModelEnv
 
@@ -52,22 +52,31 @@ class Objectives(Settings):
 
 @dataclass(frozen=True)
 class TrainingSettings(Settings):
-    """`end_when_settled` cuts training episodes once no verdict can change. It applies to verdict
-    rewards only, since a handcrafted one keeps paying. A positive `episode_limit` trains on
-    episodes of at most that many steps; evaluation always plays the whole horizon."""
+    """`end_when_settled` cuts training episodes once no verdict can change. It does not apply to a
+    handcrafted reward, which keeps paying, or to counterfactual replay. A positive `episode_limit`
+    trains on episodes of at most that many steps; evaluation always plays the whole horizon."""
 
     steps: Steps = 1_000_000
     end_when_settled: bool = True
     episode_limit: Annotated[int, Between(0)] = 0
 
 
+LEARNER_SECTIONS: dict[str, type[Settings]] = {
+    "ppo": PPOSettings,
+    "q": QSettings,
+    "nashq": NashSettings,
+}
 COMMON_SECTIONS: dict[str, type[Settings]] = {
     "objective": Objectives,
     "game": GameOptions,
     "training": TrainingSettings,
-    "ppo": PPOSettings,
+    **LEARNER_SECTIONS,
     "evaluation": EvaluationSettings,
 }
+
+
+def unused_sections(algorithm: str) -> set[str]:
+    return LEARNER_SECTIONS.keys() - ALGORITHMS[algorithm].sections
 
 
 def section_types(env_name: str) -> dict[str, type[Settings]]:
@@ -87,6 +96,8 @@ class Task:
     game: GameOptions
     training: TrainingSettings
     ppo: PPOSettings
+    q: QSettings
+    nashq: NashSettings
     evaluation: EvaluationSettings
 
     @classmethod
@@ -114,6 +125,12 @@ class Task:
     def make_game(self) -> Game:
         return Game(self.parameters, self.specs, self.game)
 
+    def settled(self, algorithm: str, game: Game) -> "Task":
+        """With what "auto" means here written out, so that a stored run never depends on it."""
+        if "nashq" in unused_sections(algorithm):
+            return self
+        return dataclasses.replace(self, nashq=settle_representation(game, self.nashq))
+
     def make_learner(self, algorithm: str, game: Game) -> Learner:
         row = ALGORITHMS[resolve_name("algorithm", algorithm, ALGORITHMS)]
         if 0 < (limit := self.training.episode_limit) < game.env.horizon:
@@ -123,8 +140,12 @@ class Task:
                     "measured on. Set clock=false, or episode_limit=0."
                 )
             game = dataclasses.replace(game, env=game.env.with_horizon(limit))
-        if self.training.end_when_settled and self.game.reward_mode != "handcrafted":
+        whole_episodes = row.counterfactual or self.game.reward_mode == "handcrafted"
+        if self.training.end_when_settled and not whole_episodes:
             game = game.ending_when_settled()
-        learner = row.build(game, getattr(self, row.section), self.training.steps)
+        sections = [getattr(self, section) for section in row.sections]
+        learner = row.build(
+            game, *sections, steps=self.training.steps, counterfactual=row.counterfactual
+        )
         _ = learner.budget  # refuses an impossible one now
         return learner

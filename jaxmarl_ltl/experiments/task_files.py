@@ -17,7 +17,9 @@ from jaxmarl_ltl.experiments.task import (
     MODEL_ENV,
     Task,
     section_types,
+    unused_sections,
 )
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.models import formats
 
 FORMAT = 1
@@ -45,16 +47,27 @@ class TaskFile:
 
 
 def load_task(
-    task: str | os.PathLike[str], preset: str | None = None, overrides: Mapping[str, Any] = {}
+    task: str | os.PathLike[str],
+    preset: str | None = None,
+    overrides: Mapping[str, Any] = {},
+    algorithm: str | None = None,
 ) -> Task:
-    """Resolve a task id, an alias or a path. Overrides are keyed `name` or `section.name`."""
+    """Resolve a task id, an alias or a path. Overrides are keyed `name` or `section.name`.
+
+    With an `algorithm`, they must be settings that it reads, and its name may set the reward mode.
+    """
+    algorithm = algorithm and resolve_name("algorithm", algorithm, ALGORITHMS)
     name, path = _locate(task)
     file = _model_task(path) if is_model_file(path) else read_task_file(path)
     layers = list(file.layers)
     if preset is not None:
         preset = resolve_name("preset", preset, file.presets)
         layers += file.presets[preset]
-    layers.append(_override_layer(overrides, file.env_name))
+    layers.append(_override_layer(overrides, file.env_name, algorithm))
+    if algorithm and ALGORITHMS[algorithm].handcrafted:
+        mode = layers[-1].setdefault("game", {}).setdefault("reward_mode", "handcrafted")
+        if mode != "handcrafted":
+            raise UserError(f"{algorithm} trains on the handcrafted reward, not on '{mode}'.")
 
     merged: Layer = {section: {} for section in section_types(file.env_name)}
     for layer in layers:
@@ -130,14 +143,22 @@ def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ..
 
     presets = dict(base.presets)
     for name, tables in _table("presets", document.pop("presets", {})).items():
-        layer = _checked_layer(_table(f"presets.{name}", tables), base.env_name)
-        presets[name] = (*presets.get(name, ()), layer)
+        presets[name] = (*presets.get(name, ()), *_preset_layers(name, tables, base.env_name))
     layers = (*base.layers, _checked_layer(document, base.env_name))
     if isinstance(model := layers[-1].get("parameters", {}).get("model"), str):
         layers[-1]["parameters"]["model"] = str(path.parent / Path(model).expanduser())
     return TaskFile(
         base.env_name, header.get("description", ""), header.get("aliases", ()), layers, presets
     )
+
+
+def _preset_layers(name: str, value: Any, env_name: str) -> list[Layer]:
+    """A preset's own layer, after the one of `presets.toml` that it extends."""
+    tables = [_table(f"presets.{name}", value)]
+    if "extends" in tables[0]:
+        common = tomllib.loads((shipped_folder() / "presets.toml").read_text(encoding="utf-8"))
+        tables.insert(0, common[resolve_name("common preset", tables[0].pop("extends"), common)])
+    return [_checked_layer(table, env_name) for table in tables]
 
 
 def _locate(task: str | os.PathLike[str], relative_to: Path = Path()) -> tuple[str | None, Path]:
@@ -163,15 +184,19 @@ def _checked_layer(tables: Mapping[str, Any], env_name: str) -> Layer:
     return layer
 
 
-def _override_layer(overrides: Mapping[str, Any], env_name: str) -> Layer:
+def _override_layer(overrides: Mapping[str, Any], env_name: str, algorithm: str | None) -> Layer:
+    """A bare name means the first section that has it and that the algorithm reads."""
     tables: Layer = {}
+    unused = unused_sections(algorithm) if algorithm else set()
     for key, value in overrides.items():
         section, _, name = key.lower().replace("-", "_").rpartition(".")
         sections = [section] if section else _sections_with(name, env_name)
         if not sections:
             valid = [name for kind in section_types(env_name).values() for name in kind.names()]
             raise UserError(f"Unknown setting '{key}'. {suggest(name, valid)}")
-        tables.setdefault(sections[0], {})[name] = value
+        if not (read := [section for section in sections if section not in unused]):
+            raise UserError(f"'{name}' is a setting of [{sections[0]}], which {algorithm} ignores.")
+        tables.setdefault(read[0], {})[name] = value
     return _checked_layer(tables, env_name)
 
 

@@ -20,6 +20,7 @@ from jaxmarl_ltl.games.handcrafted import SHAPINGS, Events
 from jaxmarl_ltl.games.specs import SpecPair, compile_spec, one_per_agent
 from jaxmarl_ltl.games.timestep import Observation, TimeStep
 from jaxmarl_ltl.logic import Automaton, Monitors
+from jaxmarl_ltl.logic.monitors import MonitorState
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,11 @@ class Game:
     def num_actions(self) -> int:
         return self.env.num_actions
 
+    @property
+    def bootstraps(self) -> bool:
+        """Whether an episode can be interrupted, so that its final observation has a value."""
+        return False
+
     @cached_property
     def monitors(self) -> Monitors:
         return Monitors(self.automata, self.env.atoms)
@@ -121,10 +127,18 @@ class Game:
         self, key: PRNGKeyArray, state: GameState, actions: ArrayLike
     ) -> tuple[GameState, TimeStep]:
         """Take one step, and start a new episode if it was the last."""
+        state, _, timestep = self.step_with_final(key, state, actions)
+        return state, timestep
+
+    @partial(jax.jit, static_argnums=0)
+    def step_with_final(
+        self, key: PRNGKeyArray, state: GameState, actions: ArrayLike
+    ) -> tuple[GameState, GameState, TimeStep]:
+        """`step`, with the state from before any reset as its second result."""
         spare_key = jax.random.clone(key)
         final, outcome = self.advance(key, state, actions)
         state = replace_if(outcome.done, final, self._restart, spare_key)
-        return state, self._timestep(state, final, outcome)
+        return state, final, self._timestep(state, final, outcome)
 
     def advance(
         self, key: PRNGKeyArray, state: GameState, actions: ArrayLike
@@ -144,28 +158,37 @@ class Game:
         memory = state.memory
         if self.options.reward_mode == "handcrafted":
             rewards, memory = self._shaped(outcome, memory)
-        elif self.options.reward_mode == "early":
-            rewards = self._winning(monitors) - (state.step > 0) * self._winning(state.monitors)
         else:
-            rewards = outcome.done * self._winning(monitors)
+            rewards = self.verdict_rewards(state.monitors, monitors, state.step, outcome.done)
         outcome = dataclasses.replace(outcome, rewards=rewards)
         return GameState(env_state, monitors, memory, state.step + 1), outcome
 
+    def verdict_rewards(
+        self, before: MonitorState, after: MonitorState, step: Int[Array, ""], done: Array
+    ) -> Float[Array, "agents"]:
+        """What the move from `step` pays, in the "objective" or the "early" mode."""
+        if self.options.reward_mode == "early":
+            return self._winning(after) - (step > 0) * self._winning(before)
+        return done * self._winning(after)
+
     def observe(self, state: GameState) -> Observation:
         """Every agent's observation, stacked."""
+        clock = jnp.tile(self._clock(state), (self.num_agents, 1))
+        return Observation(self.env.observe(state.env), self.show_monitors(state.monitors), clock)
+
+    def show_monitors(self, monitors: MonitorState) -> Float[Array, "agents features"]:
+        """The `monitor` part of every agent's observation."""
         count, options = self.num_agents, self.options
         watched = (count if options.all_monitors else 1) if options.temporally_extended else 0
         own_first = (np.arange(count)[:, None] + np.arange(watched)) % count
-        monitor = self._monitor_features(state)[own_first].reshape(count, -1)
-        clock = jnp.tile(self._clock(state), (count, 1))
-        return Observation(self.env.observe(state.env), monitor, clock)
+        return self._monitor_features(monitors)[own_first].reshape(count, -1)
 
     def action_mask(self, state: GameState) -> Bool[Array, "agents actions"]:
         return self.env.action_mask(state.env)
 
     def global_state(self, state: GameState) -> Observation:
         """The environment's global state with every monitor, for a central critic."""
-        monitor = self._monitor_features(state).ravel()
+        monitor = self._monitor_features(state.monitors).ravel()
         return Observation(self.env.global_state(state.env), monitor, self._clock(state))
 
     def _start(self, key: PRNGKeyArray) -> GameState:
@@ -198,7 +221,7 @@ class Game:
             done=done,
             terminated=outcome.terminated,
             truncated=outcome.truncated,
-            discount=(~done).astype(jnp.float32),
+            discount=(~(outcome.terminated if self.bootstraps else done)).astype(jnp.float32),
             satisfied=done & self.monitors.accepting(final.monitors),
             violation=jnp.bool_(False),
             fault=jnp.bool_(False),
@@ -234,10 +257,10 @@ class Game:
                 "which this environment lacks."
             ) from None
 
-    def _monitor_features(self, state: GameState) -> Float[Array, "agents features"]:
+    def _monitor_features(self, monitors: MonitorState) -> Float[Array, "agents features"]:
         if self.options.monitor_encoding == "index":
-            return state.monitors[:, None].astype(jnp.float32)
-        return jax.nn.one_hot(state.monitors, self.monitors.max_states, dtype=jnp.float32)
+            return monitors[:, None].astype(jnp.float32)
+        return jax.nn.one_hot(monitors, self.monitors.max_states, dtype=jnp.float32)
 
     def _clock(self, state: GameState) -> Float[Array, "clock_features"]:
         return jnp.full(int(self.options.clock), state.step / self.env.horizon, jnp.float32)

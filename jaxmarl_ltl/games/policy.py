@@ -1,6 +1,6 @@
 """Frozen policies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -21,16 +21,28 @@ class Policy:
     episode starts with, or a function of no arguments that makes it. Policies with an equal
     `apply` share compiled code. Exact solvers need a policy without memory to give its
     probabilities as well: `distribution(params, obs, mask) -> [actions]`.
+
+    `observe(state) -> (obs, mask)` replaces what the seat sees of a `GameState`, as for a
+    centralised policy.
     """
 
     apply: Callable[..., tuple[Int[Array, ""], Any]] = struct.field(pytree_node=False)
     params: Any = None
     init_carry: Any = None
     distribution: Callable[..., Array] | None = struct.field(default=None, pytree_node=False)
+    observe: Callable[[GameState], tuple[Any, Array]] | None = struct.field(
+        default=None, pytree_node=False
+    )
 
 
 def fresh_carries(profile: Sequence[Policy]) -> tuple[Any, ...]:
     return tuple(p.init_carry() if callable(p.init_carry) else p.init_carry for p in profile)
+
+
+def inputs(game: Game, seats: Mapping[int, Policy], state: GameState) -> dict[int, Any]:
+    """The observation and the mask that each seat's policy acts on."""
+    usual = game.observe(state), game.action_mask(state)
+    return {i: p.observe(state) if p.observe else take(usual, i) for i, p in seats.items()}
 
 
 def act_together(
@@ -41,10 +53,8 @@ def act_together(
     keys: PRNGKeyArray,
 ) -> tuple[Int[Array, "agents"], tuple[Any, ...]]:
     """The joint action of one policy per seat, and their new memories."""
-    seen = game.observe(state), game.action_mask(state)
-    decisions = [
-        p.apply(p.params, carries[i], *take(seen, i), keys[i]) for i, p in enumerate(profile)
-    ]
+    seen = inputs(game, dict(enumerate(profile)), state)
+    decisions = [p.apply(p.params, carries[i], *seen[i], keys[i]) for i, p in enumerate(profile)]
     actions, carries = zip(*decisions, strict=True)
     return jnp.stack(actions), carries
 

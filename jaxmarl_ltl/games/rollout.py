@@ -12,8 +12,8 @@ from jaxmarl_ltl._random import indexed_keys
 from jaxmarl_ltl.games.game import Game, GameState
 from jaxmarl_ltl.games.timestep import Observation, TimeStep
 
-Act = Callable[[Observation, Array, PRNGKeyArray], tuple[Array, Any]]
-"""Maps one episode's observations, masks and a key to the joint action and anything to record."""
+Act = Callable[[Any, GameState, PRNGKeyArray], tuple[Array, Any, Any]]
+"""Maps one episode's memory, state and key to the joint action, the memory and any record."""
 
 
 @struct.dataclass
@@ -22,12 +22,15 @@ class Episodes:
 
     state: GameState
     returns: Float[Array, "envs agents"]  # so far
+    memory: Any  # of recurrent agents; zero when an episode starts
 
 
 @struct.dataclass
 class Window:
     """What happened, with leading axes [steps, envs]. Under jit, unread fields are not stored."""
 
+    state: GameState  # before the step
+    final: GameState  # after it, before any reset
     obs: Observation
     mask: Bool[Array, "steps envs agents actions"]
     actions: Int[Array, "steps envs agents"]
@@ -43,11 +46,12 @@ class Totals:
     length: Float[Array, ""]
     returns: Float[Array, "agents"]
     satisfied: Float[Array, "agents"]
+    stuck: Float[Array, ""]  # steps, in any episode, on which an agent had no allowed action
 
 
-def start_episodes(game: Game, key: PRNGKeyArray, count: int) -> Episodes:
+def start_episodes(game: Game, key: PRNGKeyArray, count: int, memory: Any = None) -> Episodes:
     state, _ = jax.vmap(game.reset)(indexed_keys(key, count))
-    return Episodes(state, jnp.zeros((count, game.num_agents), jnp.float32))
+    return Episodes(state, jnp.zeros((count, game.num_agents), jnp.float32), memory)
 
 
 def collect(
@@ -58,14 +62,15 @@ def collect(
     def step_one(episode: Episodes, key: PRNGKeyArray) -> tuple[Episodes, tuple[Window, Totals]]:
         act_key, step_key = jax.random.split(key)
         obs, mask = game.observe(episode.state), game.action_mask(episode.state)
-        actions, recorded = act(obs, mask, act_key)
-        state, result = game.step(step_key, episode.state, actions)
+        actions, memory, recorded = act(episode.memory, episode.state, act_key)
+        state, final, result = game.step_with_final(step_key, episode.state, actions)
 
         returns, ended = episode.returns + result.rewards, result.done.astype(jnp.float32)
-        length = episode.state.step + 1
-        totals = Totals(ended, ended * length, ended * returns, ended * result.satisfied)
-        window = Window(obs, mask, actions, recorded, result)
-        return Episodes(state, (1 - ended) * returns), (window, totals)
+        length, stuck = episode.state.step + 1, 1.0 - mask.any(axis=-1).all()
+        totals = Totals(ended, ended * length, ended * returns, ended * result.satisfied, stuck)
+        window = Window(episode.state, final, obs, mask, actions, recorded, result)
+        returns, memory = jax.tree.map(lambda x: jnp.where(result.done, 0, x), (returns, memory))
+        return Episodes(state, returns, memory), (window, totals)
 
     def step_all(episodes: Episodes, key: PRNGKeyArray) -> tuple[Episodes, Any]:
         return jax.vmap(step_one)(episodes, indexed_keys(key, len(episodes.returns)))

@@ -1,17 +1,66 @@
-"""Algorithms by name."""
+"""Algorithms by name. Each is a family, alone or with one of two changes."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
+from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game
 from jaxmarl_ltl.learners.learner import Learner
+from jaxmarl_ltl.learners.nash_network import NetworkNashQ
+from jaxmarl_ltl.learners.nash_table import TableNashQ, table_keys
 from jaxmarl_ltl.learners.ppo import IPPO
+from jaxmarl_ltl.learners.q_learning import IQL
+from jaxmarl_ltl.learners.settings import NashSettings, QSettings
 
 
-class Algorithm(NamedTuple):
+@dataclass(frozen=True)
+class Algorithm:
     summary: str
-    section: str  # of a task file, which holds its settings
-    build: Callable[[Game, Any, int], Learner]  # from the game, those settings and the steps
+    sections: tuple[str, ...]  # of a task file, which hold its settings
+    build: Callable[..., Learner]  # from the game, those settings, `steps=` and `counterfactual=`
+    counterfactual: bool = False
+    handcrafted: bool = False
 
 
-ALGORITHMS = {"ippo": Algorithm("Independent PPO", "ppo", IPPO)}
+def settle_representation(game: Game, nash: NashSettings) -> NashSettings:
+    """Replace "auto" by a table if one fits, and otherwise by networks."""
+    if nash.representation == "network":
+        return nash
+    try:
+        table_keys(game, nash)
+    except UserError:
+        if nash.representation == "table":
+            raise
+        return dataclasses.replace(nash, representation="network")
+    return dataclasses.replace(nash, representation="table")
+
+
+def _nash_q(
+    game: Game, settings: QSettings, nash: NashSettings, steps: int, counterfactual: bool
+) -> Learner:
+    nash = settle_representation(game, nash) if nash.representation == "auto" else nash
+    kind = TableNashQ if nash.representation == "table" else NetworkNashQ
+    return kind(game, settings, steps, nash=nash, counterfactual=counterfactual)
+
+
+def _variants(name: str, family: Algorithm) -> dict[str, Algorithm]:
+    def variant(change: str, **flags: bool) -> Algorithm:
+        return Algorithm(f"{family.summary}, {change}", family.sections, family.build, **flags)
+
+    return {
+        name: family,
+        f"{name}_cer": variant("with counterfactual replay", counterfactual=True),
+        f"hc_{name}": variant("on the handcrafted reward", handcrafted=True),
+    }
+
+
+_FAMILIES = {
+    "ippo": Algorithm("Independent PPO", ("ppo",), IPPO),
+    "pr2_ippo": Algorithm("PPO with a PR2 critic", ("ppo",), functools.partial(IPPO, pr2=True)),
+    "iql": Algorithm("Independent Q-learning", ("q",), IQL),
+    "pr2_iql": Algorithm("Q-learning with a PR2 head", ("q",), functools.partial(IQL, pr2=True)),
+    "nashq": Algorithm("Nash-Q", ("q", "nashq"), _nash_q),
+}
+ALGORITHMS = {name: row for family in _FAMILIES.items() for name, row in _variants(*family).items()}

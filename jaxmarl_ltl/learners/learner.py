@@ -1,15 +1,22 @@
 """What every learner provides, and how a budget of steps becomes updates."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol
+from functools import cached_property
+from typing import Annotated, Any
 
+import jax
+import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jaxmarl_ltl._settings import Between, convert
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.games import Observation, Policy
-from jaxmarl_ltl.games.rollout import Totals
+from jaxmarl_ltl.games import Game, GameState, Observation, Policy
+from jaxmarl_ltl.games.policy import act_together, fresh_carries
+from jaxmarl_ltl.games.rollout import Episodes, Totals
+from jaxmarl_ltl.learners.networks import Network, Team
+from jaxmarl_ltl.learners.settings import LearnerSettings
 
 Steps = Annotated[int, Between(1)]
 
@@ -54,20 +61,92 @@ class Metrics:
     losses: dict[str, Float[Array, "agents"]]  # means over the gradient steps
 
 
-class Learner(Protocol):
-    """Pure functions over a training state, whose `params` have a leading agent axis."""
+@struct.dataclass
+class TrainingState:
+    """What every learner's state begins with."""
 
-    @property
-    def budget(self) -> Budget: ...
+    params: Any  # all that the policies need
+    episodes: Episodes
+    key_data: UInt32[Array, "2"]  # fixed; each update folds its number in
+    updates: Int[Array, ""]
 
-    def init(self, key: PRNGKeyArray) -> Any: ...
+    def update_keys(self, count: int) -> PRNGKeyArray:
+        root = jax.random.wrap_key_data(self.key_data, impl="threefry2x32")
+        return jax.random.split(jax.random.fold_in(root, self.updates), count)
 
-    def act(
-        self, params: Any, obs: Observation, mask: Bool[Array, "agents actions"], key: PRNGKeyArray
-    ) -> Int[Array, "agents"]: ...
 
+def as_key_data(key: PRNGKeyArray) -> UInt32[Array, "2"]:
+    """Plain integers, which a checkpoint can hold whatever kind of key they came from."""
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+class Learner(ABC):
+    """Pure functions over a training state: jit them, scan over updates and vmap over seeds."""
+
+    game: Game
+    settings: LearnerSettings
+    steps: int
+
+    @cached_property
+    def budget(self) -> Budget:
+        return Budget.fit(self.steps, self.settings.num_envs, self.settings.rollout_steps)
+
+    @abstractmethod
+    def init(self, key: PRNGKeyArray) -> Any:
+        """A fresh training state."""
+
+    @abstractmethod
     def update(
         self, state: Any, trainable: Bool[Array, "agents"] | None = None
-    ) -> tuple[Any, Metrics]: ...
+    ) -> tuple[Any, Metrics]:
+        """Collect one window and learn. Agents outside `trainable` play their `policy`."""
 
-    def policy(self, params: Any, agent: int) -> Policy: ...
+    @abstractmethod
+    def policy(self, params: Any, agent: int) -> Policy:
+        """One agent's frozen policy."""
+
+    def act(
+        self, params: Any, state: GameState, key: PRNGKeyArray, memory: Any = None
+    ) -> tuple[Int[Array, "agents"], Any]:
+        """The policies' joint action in one episode, and their memory, which starts as None."""
+        profile = [self.policy(params, agent) for agent in range(self.game.num_agents)]
+        memory = fresh_carries(profile) if memory is None else memory
+        return act_together(self.game, profile, memory, state, jax.random.split(key, len(profile)))
+
+    def learning_rate(self, updates: Int[Array, ""]) -> Float[Array, ""]:
+        """The rate after that many updates."""
+        spent = jnp.minimum(updates / self.budget.updates, 1) if self.settings.anneal else 0
+        return jnp.float32(self.settings.learning_rate * (1 - spent))
+
+    def _learns(self, trainable: Bool[Array, "agents"] | None) -> Bool[Array, "agents"]:
+        return jnp.asarray([True] * self.game.num_agents if trainable is None else trainable)
+
+    def _team(self, outputs: int, output_gain: float) -> Team:
+        settings, agents = self.settings, self.game.num_agents
+        network = Network(
+            settings.hidden,
+            settings.activation,
+            outputs,
+            output_gain,
+            identities=agents if settings.share_parameters else 0,
+            recurrent=settings.recurrent,
+            channels=settings.channels,
+            channels_last=self.game.env.channels_last,
+        )
+        return Team(network, agents)
+
+    def _agent_keys(self, key: PRNGKeyArray) -> PRNGKeyArray:
+        """Agents that share parameters start from the same ones."""
+        numbers = jnp.arange(self.game.num_agents) * (not self.settings.share_parameters)
+        return jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, numbers)
+
+    def _first_observation(self, episodes: Episodes) -> Observation:
+        return self.game.observe(jax.tree.map(lambda x: x[0], episodes.state))
+
+    def _check_encoder(self) -> None:
+        boxes = jax.tree.leaves(self.game.env.observation_space) if self.settings.channels else []
+        if boxes and not any(len(box.shape) == 3 for box in boxes):
+            raise UserError(
+                "'channels' adds convolutions, but this observation has no grid. Choose another "
+                "'observation', or set channels=[]."
+            )

@@ -1,9 +1,9 @@
 """The training loop: all seeds in one compiled program, with the host waking between chunks."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,70 +11,107 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxmarl_ltl._random import Stream, stream_key
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.errors import TrainingError
 from jaxmarl_ltl.learners.learner import Learner, Metrics
 
-_CHUNKS = 100
-_MAX_STEPS_PER_CHUNK = 2**22  # keeps the progress bar and Ctrl-C responsive in long runs
+_CURVE_POINTS = 100
+_SECONDS_PER_CHUNK = 1.0  # how long a progress bar or a request to stop waits
 
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """Means over one chunk of updates, shaped [seeds, agents]. NaN where no episode ended."""
+    """Means since the point before, shaped [seeds, agents]. NaN where no episode ended."""
 
     env_steps: int
     values: dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class Trained:
-    state: Any  # with a leading seed axis
-    curve: list[CurvePoint]
-    compile_seconds: float
-    train_seconds: float
+class Progress(NamedTuple):
+    """All that training carries, with a leading seed axis. Chunks can end anywhere, unnoticed."""
+
+    state: Any
+    sums: Metrics  # since the last point of the curve
 
 
-def train_seeds(
-    learner: Learner, seeds: Sequence[int], on_point: Callable[[CurvePoint], None] = lambda _: None
-) -> Trained:
-    """Spend the learner's budget once for each seed."""
-    budget = learner.budget
-    chunk = max(1, min(budget.updates // _CHUNKS, _MAX_STEPS_PER_CHUNK // budget.steps_per_update))
+class Trainer:
+    """A learner's compiled program for some seeds. Building it allocates nothing."""
 
-    start = time.perf_counter()
-    init = jax.vmap(lambda seed: learner.init(stream_key(seed, Stream.TRAINING)))
-    state = jax.block_until_ready(jax.jit(init)(jnp.array(seeds)))
-    run_chunk = _compile_chunk(learner, state)
-    compiled = time.perf_counter()
+    def __init__(self, learner: Learner, seeds: Sequence[int]) -> None:
+        self.budget, self._seeds = learner.budget, np.array(seeds, np.int32)
+        self._init = jax.jit(jax.vmap(lambda s: learner.init(stream_key(s, Stream.TRAINING))))
+        self._update = jax.jit(jax.vmap(learner.update))  # jitted, so that it is traced only once
+        self.shapes = Progress(*self._update.eval_shape(self._init.eval_shape(self._seeds)))
+        self._chunk = jax.jit(self._advance, donate_argnums=0).lower(self.shapes, 0).compile()
 
-    curve = []
-    for done in range(0, budget.updates, chunk):
-        count = min(chunk, budget.updates - done)
-        state, sums = run_chunk(state, count)
-        env_steps = (done + count) * budget.steps_per_update
-        curve.append(CurvePoint(env_steps, _means(jax.device_get(sums), count)))
-        if not np.isfinite(curve[-1].values["loss"]).all():
-            raise UserError(
-                f"Training diverged within {env_steps:,} steps: the loss is not finite. "
-                "Try a lower learning_rate or smaller rewards."
+    @property
+    def peak_bytes(self) -> int | None:
+        """What the program holds while it runs, if the compiler says."""
+        if (usage := self._chunk.memory_analysis()) is None:
+            return None
+        results = usage.output_size_in_bytes - usage.alias_size_in_bytes
+        return usage.argument_size_in_bytes + usage.temp_size_in_bytes + results
+
+    def start(self) -> Progress:
+        return jax.block_until_ready(Progress(self._init(self._seeds), self._no_sums()))
+
+    def run(
+        self, progress: Progress, pause_every: int | None = None
+    ) -> Iterator[tuple[Progress, int, CurvePoint | None]]:
+        """Spend the rest of the budget. Each chunk gives the progress, its steps and any point.
+
+        A progress is valid until the next is asked for. A chunk ends at each multiple of
+        `pause_every` steps, rounded up to a whole update.
+        """
+        budget, done, size = self.budget, int(progress.state.updates[0]), 1
+        spacing = max(1, budget.updates // _CURVE_POINTS)
+        while done < budget.updates:
+            last_point = done - done % spacing
+            next_point = min(last_point + spacing, budget.updates)
+            end = min(done + size, next_point, self._next_pause(done, pause_every))
+            start = time.perf_counter()
+            progress, finite = self._chunk(progress, end - done)
+            sums, env_steps = jax.device_get(progress.sums), end * budget.steps_per_update
+            size = max(1, int((end - done) * _SECONDS_PER_CHUNK / (time.perf_counter() - start)))
+            self._check(sums, np.asarray(finite), env_steps)
+
+            done, point = end, None
+            if done == next_point:
+                point = CurvePoint(env_steps, _means(sums, done - last_point))
+                progress = Progress(progress.state, self._no_sums())
+            yield progress, env_steps, point
+
+    def _advance(self, progress: Progress, updates: Array) -> tuple[Progress, Array]:
+        """The number of updates is an argument, so that no length of chunk needs a new program."""
+
+        def body(_: Array, progress: Progress) -> Progress:
+            state, metrics = self._update(progress.state)
+            return Progress(state, jax.tree.map(jnp.add, progress.sums, metrics))
+
+        progress = jax.lax.fori_loop(0, updates, body, progress)
+        watched = jax.tree.leaves((progress.state.params, progress.sums.losses))
+        finite = [jnp.isfinite(x).reshape(len(x), -1).all(axis=1) for x in watched]
+        return progress, jnp.stack(finite).all(axis=0)
+
+    def _no_sums(self) -> Metrics:
+        return jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.shapes.sums))
+
+    def _next_pause(self, done: int, every: int | None) -> int:
+        if every is None:
+            return self.budget.updates
+        per_update = self.budget.steps_per_update
+        return -(-(done * per_update // every + 1) * every // per_update)
+
+    def _check(self, sums: Metrics, finite: np.ndarray, env_steps: int) -> None:
+        if sums.totals.stuck.any():
+            raise TrainingError(
+                f"Within {env_steps:,} steps, an agent's mask allowed no action. Every state "
+                "needs one."
             )
-        on_point(curve[-1])
-    return Trained(state, curve, compiled - start, time.perf_counter() - compiled)
-
-
-def _compile_chunk(learner: Learner, state: Any) -> Callable[[Any, int], tuple[Any, Metrics]]:
-    """The number of updates is an argument, so that a short last chunk needs no new program."""
-    update = jax.jit(jax.vmap(learner.update))  # jitted, so that it is traced once for both uses
-
-    def run(state: Any, count: Array) -> tuple[Any, Metrics]:
-        def body(_: Array, carry: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
-            state, metrics = update(carry[0])
-            return state, jax.tree.map(jnp.add, carry[1], metrics)
-
-        zeros = jax.tree.map(jnp.zeros_like, update.eval_shape(state)[1])
-        return jax.lax.fori_loop(0, count, body, (state, zeros))
-
-    return jax.jit(run, donate_argnums=0).lower(state, 0).compile()
+        if not finite.all():
+            raise TrainingError(
+                f"Training diverged within {env_steps:,} steps, on seed {self._seeds[~finite][0]}: "
+                "a loss or a parameter is not finite. Try a lower learning_rate or smaller rewards."
+            )
 
 
 def _means(sums: Metrics, updates: int) -> dict[str, np.ndarray]:

@@ -1,277 +1,223 @@
-"""Independent PPO."""
+"""Independent PPO, with PR2's critic and counterfactual replay as options."""
 
 import dataclasses
 import functools
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import replace_if, take
 from jaxmarl_ltl._random import indexed_keys
-from jaxmarl_ltl._settings import Between, Count, NonNegative, Probability, Settings
-from jaxmarl_ltl.games import Game, Observation, Policy
-from jaxmarl_ltl.games.rollout import Episodes, Window, collect, start_episodes
+from jaxmarl_ltl.games import Game, GameState, Observation, Policy
+from jaxmarl_ltl.games.rollout import Window, collect, start_episodes
 from jaxmarl_ltl.learners import ppo_losses
-from jaxmarl_ltl.learners.learner import Budget, Metrics
-from jaxmarl_ltl.learners.networks import MLP, Activation, masked_log_softmax
-
-
-@dataclass(frozen=True)
-class PPOSettings(Settings):
-    """If `minibatches` does not divide the batch, the nearest smaller divisor is used. `anneal`
-    lowers the rate linearly, to reach zero at the end of the budget."""
-
-    num_envs: Count = 128
-    rollout_steps: Count = 32
-    epochs: Count = 2
-    minibatches: Count = 4
-    learning_rate: NonNegative = 2e-3
-    anneal: bool = True
-    gamma: Probability = 1.0
-    gae_lambda: Probability = 0.9
-    clip: NonNegative = 0.2
-    value_weight: NonNegative = 0.5
-    entropy_weight: NonNegative = 0.01
-    max_grad_norm: Annotated[float, Between(1e-12)] = 0.5
-    hidden: tuple[Count, ...] = (64, 64)
-    activation: Activation = "tanh"
-    share_parameters: bool = False
+from jaxmarl_ltl.learners.counterfactual import check_relabelling, with_variants
+from jaxmarl_ltl.learners.critics import Estimates, JointCritic, StateCritic
+from jaxmarl_ltl.learners.descent import Descent
+from jaxmarl_ltl.learners.experience import Experience
+from jaxmarl_ltl.learners.heads import pr2_head
+from jaxmarl_ltl.learners.learner import Learner, Metrics, TrainingState, as_key_data
+from jaxmarl_ltl.learners.networks import Memory, Team, masked_log_softmax, of_action
+from jaxmarl_ltl.learners.policies import own_network
+from jaxmarl_ltl.learners.settings import PPOSettings
 
 
 @struct.dataclass
-class PPOState:
-    params: Any  # of "actor" and "critic", with a leading agent axis
+class PPOState(TrainingState):
+    """`params` has an "actor" and a "critic". The actor's memory is in `episodes`."""
+
     optimiser: Any
-    episodes: Episodes
-    key_data: UInt32[Array, "2"]  # fixed; each update folds its number in
-    updates: Int[Array, ""]
+    critic_memory: Memory
 
 
 @struct.dataclass
 class _Samples:
-    """Transitions as each agent learns from them, with leading axes [agents, samples]."""
+    """What the losses read, with leading axes [steps, streams].
+
+    For feed-forward networks each step is a stream of its own, so that all can be shuffled.
+    """
 
     obs: Observation
     mask: Array
     actions: Array
+    starts: Array
+    memories: tuple[Memory, Memory]  # the actor's and the critic's, at the first step alone
     log_probabilities: Array
-    values: Array
-    advantages: Array
+    estimates: Estimates
+    actor_weights: Array
+    critic_weights: Array
 
 
 @dataclass(frozen=True)
-class IPPO:
-    """Each agent runs PPO on its own observation and reward, for `steps` joint steps.
-
-    `init` and `update` are pure: jit them, scan over updates and vmap over seeds. Agents always
-    hold their own copy of the networks. With `share_parameters` the copies start equal and get
-    the same gradient, so one agent can still be frozen while others learn.
-    """
+class IPPO(Learner):
+    """Each agent runs PPO on its own observation and reward, for `steps` joint steps."""
 
     game: Game
     settings: PPOSettings = dataclasses.field(default_factory=PPOSettings)
     steps: int = 1_000_000
+    _: KW_ONLY
+    pr2: bool = False
+    counterfactual: bool = False
 
-    @cached_property
-    def budget(self) -> Budget:
-        return Budget.fit(self.steps, self.settings.num_envs, self.settings.rollout_steps)
+    def __post_init__(self) -> None:
+        self._check_encoder()
+        if self.counterfactual:
+            check_relabelling(self.game)
+        _ = self._judge  # refuses too many joint actions now
 
     def init(self, key: PRNGKeyArray) -> PPOState:
         network_key, reset_key, training_key = jax.random.split(key, 3)
-        episodes = start_episodes(self.game, reset_key, self.budget.num_envs)
-        obs = take(self.game.observe(take(episodes.state, 0)), 0)
-
-        def init_agent(agent: Array) -> Any:
-            own_key = jax.random.fold_in(
-                network_key, 0 if self.settings.share_parameters else agent
-            )
-            actor_key, critic_key = jax.random.split(own_key)
-            return {
-                "actor": self._actor.init(actor_key, obs, agent),
-                "critic": self._critic.init(critic_key, obs, agent),
-            }
-
-        params = jax.vmap(init_agent)(self._agents)
-        key_data = jax.random.bits(training_key, (2,), jnp.uint32)
+        memory = functools.partial(self._actor.blank_memory, self.budget.num_envs)
+        episodes = start_episodes(self.game, reset_key, self.budget.num_envs, memory())
+        obs = self._first_observation(episodes)
+        halve = jax.vmap(lambda key: tuple(jax.random.split(key)))
+        actor_keys, critic_keys = halve(self._agent_keys(network_key))
+        params = {
+            "actor": self._actor.init(actor_keys, obs),
+            "critic": self._critic.init(critic_keys, obs),
+        }
+        optimiser = self._descent.init(params)
         return PPOState(
-            params, jax.vmap(self._optimiser.init)(params), episodes, key_data, jnp.int32(0)
+            params, episodes, as_key_data(training_key), jnp.int32(0), optimiser, memory()
         )
-
-    def act(
-        self, params: Any, obs: Observation, mask: Bool[Array, "agents actions"], key: PRNGKeyArray
-    ) -> Int[Array, "agents"]:
-        """Sample the joint action in one episode."""
-        return self._act(params, obs, mask, key)[0]
 
     def update(
         self, state: PPOState, trainable: Bool[Array, "agents"] | None = None
     ) -> tuple[PPOState, Metrics]:
-        """Collect one window and learn from it. Agents outside `trainable` only play."""
-        root = jax.random.wrap_key_data(state.key_data, impl="threefry2x32")
-        rollout_key, shuffle_key = jax.random.split(jax.random.fold_in(root, state.updates))
+        rollout_key, shuffle_key, relabel_key = state.update_keys(3)
         act = functools.partial(self._act, state.params)
         episodes, window, totals = collect(
             self.game, act, state.episodes, rollout_key, self.budget.rollout_steps
         )
-        samples = self._samples(state.params, window)
-        learns = jnp.asarray([True] * self.game.num_agents if trainable is None else trainable)
+        samples, critic_memory = self._samples(state, window, relabel_key)
+        rate, learns = self.learning_rate(state.updates), self._learns(trainable)
 
-        def descend(state: PPOState, rows: Array) -> tuple[PPOState, dict[str, Array]]:
-            return self._descend(state, jax.tree.map(lambda x: x[:, rows], samples), learns)
+        def descend(carry: tuple[Any, Any], streams: Array) -> tuple[Any, dict[str, Array]]:
+            minibatch = jax.tree.map(lambda x: x[:, streams], samples)
+            grads, losses = jax.grad(self._loss, has_aux=True)(carry[0], minibatch)
+            return self._descent.step(*carry, grads, rate, learns), losses
 
-        state, losses = jax.lax.scan(descend, state, self._minibatches(shuffle_key))
-        state = dataclasses.replace(state, episodes=episodes, updates=state.updates + 1)
+        minibatches = self._minibatches(shuffle_key, samples.starts.shape[1])
+        (params, optimiser), losses = jax.lax.scan(
+            descend, (state.params, state.optimiser), minibatches
+        )
+        state = PPOState(
+            params, episodes, state.key_data, state.updates + 1, optimiser, critic_memory
+        )
         return state, Metrics(totals, jax.tree.map(lambda x: x.mean(axis=0), losses))
 
     def policy(self, params: Any, agent: int) -> Policy:
         """One agent's frozen policy, which samples from its softmax."""
-        own = {"network": take(params["actor"], agent), "agent": jnp.int32(agent)}
-        return Policy(_SampleAction(self._actor), own, distribution=_ActionOdds(self._actor))
-
-    def learning_rate(self, updates: Int[Array, ""]) -> Float[Array, ""]:
-        """The rate after that many updates."""
-        spent = jnp.minimum(updates / self.budget.updates, 1) if self.settings.anneal else 0
-        return jnp.float32(self.settings.learning_rate * (1 - spent))
+        return own_network(self._actor.network, params["actor"], agent)
 
     def _act(
-        self, params: Any, obs: Observation, mask: Array, key: PRNGKeyArray
-    ) -> tuple[Array, Array]:
-        logits = jax.vmap(self._actor.apply)(params["actor"], obs, self._agents)
-        log_probabilities = masked_log_softmax(jnp.asarray(logits), mask)
+        self, params: Any, memory: Memory, state: GameState, key: PRNGKeyArray
+    ) -> tuple[Array, Memory, Array]:
+        logits, memory = self._actor.apply(params["actor"], memory, self.game.observe(state))
+        log_probabilities = masked_log_softmax(logits, self.game.action_mask(state))
         actions = jax.random.categorical(key, log_probabilities)
-        return actions, _of_action(log_probabilities, actions)
+        return actions, memory, of_action(log_probabilities, actions)
 
-    def _samples(self, params: Any, window: Window) -> _Samples:
-        result = window.result
-
-        def values_of(critic: Any, obs: Observation) -> Float[Array, "steps envs agents"]:
-            return jax.vmap(self._value, in_axes=(0, 2, 0), out_axes=2)(critic, obs, self._agents)
-
-        # A step leads to the next step's start, unless the episode ended. The critic reads final
-        # observations only if some ending is an interruption, whose discount is not zero.
-        values = values_of(params["critic"], window.obs)
-        last = values_of(params["critic"], jax.tree.map(lambda x: x[-1:], result.final_obs))
-        next_values = replace_if(
-            (result.done & (result.discount > 0)).any(),
-            jnp.concatenate([values[1:], last]),
-            values_of,
-            params["critic"],
-            result.final_obs,
+    def _samples(
+        self, state: PPOState, window: Window, key: PRNGKeyArray
+    ) -> tuple[_Samples, Memory]:
+        """The batch, and the critic's memory after it."""
+        seen, useful = Experience.of(self.game, window), jnp.ones(window.actions.shape, bool)
+        if self.counterfactual:
+            seen, useful = with_variants(self.game, seen, self.settings.counterfactuals, key)
+        envs = self.budget.num_envs
+        copies = seen.done.shape[1] // envs
+        # Relabelled streams borrow the factual memory, which is all there is.
+        memories = jax.tree.map(
+            lambda x: jnp.tile(x, (copies, 1, 1)), (state.episodes.memory, state.critic_memory)
         )
-        advantages = ppo_losses.generalised_advantages(
-            result.rewards,
-            values,
-            next_values,
-            self.settings.gamma * result.discount[..., None],
-            result.done[..., None],
-            self.settings.gae_lambda,
-        )
-        steps = _Samples(
-            window.obs, window.mask, window.actions, window.recorded, values, advantages
-        )
-        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2).swapaxes(0, 1), steps)
 
-    def _descend(
-        self, state: PPOState, samples: _Samples, learns: Bool[Array, "agents"]
-    ) -> tuple[PPOState, dict[str, Array]]:
-        """One gradient step for every agent."""
-        gradient = jax.vmap(jax.grad(self._loss, has_aux=True))
-        grads, losses = gradient(state.params, samples, self._agents)
-        if self.settings.share_parameters:
-            weights = learns / jnp.maximum(learns.sum(), 1)
-            grads = jax.tree.map(
-                lambda g: jnp.broadcast_to(jnp.tensordot(weights, g, axes=1), g.shape), grads
+        log_probabilities = behaviour = jnp.tile(window.recorded, (1, copies, 1))
+        policies: Any = None
+        if self.counterfactual or self._judge.needs_policy:
+            logits = seen.read(self._actor, state.params["actor"], memories[0])[:2]
+            now, then = map(masked_log_softmax, logits, (seen.mask, seen.next_mask))
+            log_probabilities, policies = (
+                of_action(now, seen.actions),
+                (jnp.exp(now), jnp.exp(then)),
             )
-        rate = self.learning_rate(state.updates)
+        importance = jnp.exp(jnp.minimum(log_probabilities - behaviour, 0))
 
-        def apply(params: Any, optimiser: Any, grads: Any, learns: Array) -> Any:
-            directions, new_optimiser = self._optimiser.update(grads, optimiser)
-            moved = jax.tree.map(lambda p, d: p - rate * d, params, directions), new_optimiser
-            return jax.tree.map(lambda a, b: jnp.where(learns, a, b), moved, (params, optimiser))
+        outputs, next_outputs, memory = seen.read(self._critic, state.params["critic"], memories[1])
+        estimates = self._judge.estimate(seen, (outputs, next_outputs), policies, importance)
+        actor_weights = useful * importance
+        if self.counterfactual:
+            actor_weights *= ~jax.vmap(jax.vmap(self.game.monitors.settled))(seen.monitors)
+        samples = _Samples(
+            seen.obs,
+            seen.mask,
+            seen.actions,
+            seen.starts,
+            jax.tree.map(lambda x: x[None], memories),
+            log_probabilities,
+            estimates,
+            actor_weights,
+            useful,
+        )
+        if not self.settings.recurrent:
+            samples = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[None], samples)
+        return samples, jax.tree.map(lambda x: x[:envs], memory)
 
-        params, optimiser = jax.vmap(apply)(state.params, state.optimiser, grads, learns)
-        return dataclasses.replace(state, params=params, optimiser=optimiser), losses
-
-    def _loss(self, params: Any, samples: _Samples, agent: Array) -> tuple[Array, dict[str, Array]]:
-        settings = self.settings
-        logits = jnp.asarray(self._actor.apply(params["actor"], samples.obs, agent))
+    def _loss(self, params: Any, samples: _Samples) -> tuple[Array, dict[str, Array]]:
+        """The sum of the agents' losses, which share no parameter, and each one's parts."""
+        settings, judge, known = self.settings, self._judge, samples.estimates
+        actor_memory, critic_memory = jax.tree.map(lambda x: x[0], samples.memories)
+        logits, _ = self._actor.apply(params["actor"], actor_memory, samples.obs, samples.starts)
+        outputs, _ = self._critic.apply(
+            params["critic"], critic_memory, samples.obs, samples.starts
+        )
         log_probabilities = masked_log_softmax(logits, samples.mask)
-        ratios = jnp.exp(_of_action(log_probabilities, samples.actions) - samples.log_probabilities)
-        values = self._value(params["critic"], samples.obs, agent)
-        targets = samples.values + samples.advantages
+        ratios = jnp.exp(of_action(log_probabilities, samples.actions) - samples.log_probabilities)
 
-        actor = ppo_losses.policy_loss(ratios, samples.advantages, settings.clip)
-        critic = ppo_losses.value_loss(values, samples.values, targets, settings.clip)
-        entropy = ppo_losses.entropy(log_probabilities).mean()
+        def per_agent(loss: Any, *arguments: Any) -> Float[Array, "agents"]:
+            axes = [None if isinstance(argument, float) else -1 for argument in arguments]
+            return jax.vmap(loss, in_axes=axes)(*arguments)
+
+        mean, acting = functools.partial(per_agent, ppo_losses.weighted_mean), samples.actor_weights
+        actor = per_agent(ppo_losses.policy_loss, ratios, known.advantages, settings.clip, acting)
+        critic = per_agent(
+            ppo_losses.value_loss,
+            judge.predict(outputs, samples.actions),
+            known.predictions,
+            known.targets,
+            judge.clip,
+            samples.critic_weights,
+        )
+        critic += mean(judge.model_loss(outputs, samples.actions), samples.critic_weights)
+        entropy = mean(ppo_losses.entropy(log_probabilities), acting)
         loss = actor + settings.value_weight * critic - settings.entropy_weight * entropy
         parts = {"actor_loss": actor, "critic_loss": critic, "entropy": entropy}
-        return loss, {"loss": loss, "ratio": ratios.mean(), **parts}
+        return loss.sum(), {"loss": loss, "ratio": ratios.mean(axis=(0, 1)), **parts}
 
-    def _value(self, critic: Any, obs: Observation, agent: Array) -> Array:
-        return jnp.asarray(self._critic.apply(critic, obs, agent))[..., 0]
-
-    def _minibatches(self, key: PRNGKeyArray) -> Int[Array, "gradient_steps samples"]:
-        """The rows of every minibatch of every epoch."""
-        size = self.budget.steps_per_update
+    def _minibatches(self, key: PRNGKeyArray, size: int) -> Int[Array, "gradient_steps streams"]:
+        """The streams of every minibatch of every epoch."""
         count = next(n for n in range(min(self.settings.minibatches, size), 0, -1) if size % n == 0)
         shuffle = jax.vmap(lambda key: jax.random.permutation(key, size))
         return shuffle(indexed_keys(key, self.settings.epochs)).reshape(-1, size // count)
 
-    @property
-    def _agents(self) -> Int[Array, "agents"]:
-        return jnp.arange(self.game.num_agents)
+    @cached_property
+    def _judge(self) -> StateCritic:
+        if self.pr2:
+            return JointCritic(self.settings, pr2_head(self.game, self.settings))
+        return StateCritic(self.settings)
 
     @property
-    def _actor(self) -> MLP:
-        return self._network(self.game.num_actions, output_gain=0.01)
+    def _actor(self) -> Team:
+        return self._team(self.game.num_actions, output_gain=0.01)
 
     @property
-    def _critic(self) -> MLP:
-        return self._network(1, output_gain=1.0)
-
-    def _network(self, outputs: int, output_gain: float) -> MLP:
-        identities = self.game.num_agents if self.settings.share_parameters else 0
-        return MLP(self.settings.hidden, self.settings.activation, outputs, output_gain, identities)
+    def _critic(self) -> Team:
+        return self._team(self._judge.size, self._judge.output_gain)
 
     @property
-    def _optimiser(self) -> Any:
-        clip = optax.clip_by_global_norm(self.settings.max_grad_norm)
-        return optax.chain(clip, optax.scale_by_adam(eps=1e-5))
-
-
-@dataclass(frozen=True)
-class _SampleAction:
-    """A policy's `apply`. As a value and not a closure, it lets equal networks share code."""
-
-    actor: MLP
-
-    def __call__(
-        self, params: Any, carry: None, obs: Observation, mask: Array, key: PRNGKeyArray
-    ) -> tuple[Array, None]:
-        return jax.random.categorical(key, _log_odds(self.actor, params, obs, mask)), carry
-
-
-@dataclass(frozen=True)
-class _ActionOdds:
-    """Its `distribution`."""
-
-    actor: MLP
-
-    def __call__(self, params: Any, obs: Observation, mask: Array) -> Array:
-        return jnp.exp(_log_odds(self.actor, params, obs, mask))
-
-
-def _log_odds(actor: MLP, params: Any, obs: Observation, mask: Array) -> Array:
-    logits = jnp.asarray(actor.apply(params["network"], obs, params["agent"]))
-    return masked_log_softmax(logits, mask)
-
-
-def _of_action(per_action: Float[Array, "*batch actions"], actions: Array) -> Array:
-    chosen = actions[..., None] == jnp.arange(per_action.shape[-1])
-    return jnp.where(chosen, per_action, 0).sum(axis=-1)
+    def _descent(self) -> Descent:
+        return Descent(self.settings, epsilon=1e-5)

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 
 def generalised_advantages(
@@ -12,41 +12,56 @@ def generalised_advantages(
     discounts: Float[Array, "steps *batch"],
     done: Bool[Array, "steps *batch"],
     gae_lambda: float,
+    importance: ArrayLike = 1.0,
 ) -> Float[Array, "steps *batch"]:
     """`next_values` are of the states that the steps led to, before any reset.
 
     A truncated step may bootstrap, through its discount, but no advantage crosses an ending.
+    With `importance` below 1 this is V-trace, whose value target is values + importance × result.
     """
     errors = rewards + discounts * next_values - values
     decays = jnp.where(done, 0.0, gae_lambda * discounts)
 
-    def backwards(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        error, decay = step
+    def backwards(later: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        error, decay, weight = step
         advantage = error + decay * later
-        return advantage, advantage
+        return weight * advantage, advantage
 
-    return jax.lax.scan(backwards, jnp.zeros_like(errors[0]), (errors, decays), reverse=True)[1]
+    steps = errors, decays, jnp.broadcast_to(importance, errors.shape)
+    return jax.lax.scan(backwards, jnp.zeros_like(errors[0]), steps, reverse=True)[1]
 
 
 def policy_loss(
-    ratios: Float[Array, "samples"], advantages: Float[Array, "samples"], clip: float
+    ratios: Float[Array, "*samples"],
+    advantages: Float[Array, "*samples"],
+    clip: float,
+    weights: ArrayLike = 1.0,
 ) -> Float[Array, ""]:
     """The clipped surrogate, on advantages standardised within the minibatch."""
-    advantages = (advantages - advantages.mean()) / jnp.sqrt(advantages.var() + 1e-8)
+    centred = advantages - weighted_mean(advantages, weights)
+    advantages = centred / jnp.sqrt(weighted_mean(centred**2, weights) + 1e-8)
     clipped = jnp.clip(ratios, 1 - clip, 1 + clip)
-    return -jnp.minimum(ratios * advantages, clipped * advantages).mean()
+    return -weighted_mean(jnp.minimum(ratios * advantages, clipped * advantages), weights)
 
 
 def value_loss(
-    values: Float[Array, "samples"],
-    old_values: Float[Array, "samples"],
-    targets: Float[Array, "samples"],
+    values: Float[Array, "*samples"],
+    old_values: Float[Array, "*samples"],
+    targets: Float[Array, "*samples"],
     clip: float,
+    weights: ArrayLike = 1.0,
 ) -> Float[Array, ""]:
     """Half the squared error of the value or of its clipped version, whichever is worse."""
     clipped = old_values + jnp.clip(values - old_values, -clip, clip)
-    return 0.5 * jnp.maximum((values - targets) ** 2, (clipped - targets) ** 2).mean()
+    errors = jnp.maximum((values - targets) ** 2, (clipped - targets) ** 2)
+    return 0.5 * weighted_mean(errors, weights)
 
 
 def entropy(log_probabilities: Float[Array, "*batch actions"]) -> Float[Array, "*batch"]:
     return -(jnp.exp(log_probabilities) * log_probabilities).sum(axis=-1)
+
+
+def weighted_mean(values: Float[Array, "*samples"], weights: ArrayLike) -> Float[Array, ""]:
+    """0 if no sample has any weight."""
+    weights = jnp.broadcast_to(weights, values.shape).astype(jnp.float32)
+    return (weights * values).sum() / jnp.maximum(weights.sum(), 1e-12)

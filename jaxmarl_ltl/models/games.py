@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from jaxmarl_ltl._batching import take
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
+from jaxmarl_ltl.games.policy import inputs
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.distribution import StateDistribution
 from jaxmarl_ltl.models.enumeration import GameModel, enumerate_env, joint_actions
@@ -223,9 +223,9 @@ def _action_odds(
     def odds(policies: list[Any], states: Any, step: jax.Array) -> jax.Array:
         def of_state(state: Any) -> jax.Array:
             situation = GameState(state[0], state[1], jnp.zeros((game.num_agents, 0), bool), step)
-            seen = game.observe(situation), game.action_mask(situation)
-            own = zip(policies, seats, strict=True)
-            return jnp.stack([p.distribution(p.params, *take(seen, i)) for p, i in own])
+            own = dict(zip(seats, policies, strict=True))
+            seen = inputs(game, own, situation)
+            return jnp.stack([p.distribution(p.params, *seen[i]) for i, p in own.items()])
 
         return jax.lax.map(of_state, states, batch_size=_STATES_PER_CALL)
 

@@ -26,7 +26,7 @@ def copy(original, tmp_path):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(driver, "train_seeds", lambda *_: pytest.fail("it trained again"))
+    monkeypatch.setattr(driver, "train_run", lambda *_: pytest.fail("it trained again"))
 
 
 def repeat(folder, **changes):
@@ -102,9 +102,9 @@ def test_a_run_stopped_during_evaluation_keeps_its_training(original, copy, no_t
 def test_a_run_stopped_during_its_save_starts_again(original, copy):
     (copy / "satisfaction_report.json").unlink()
     [checkpoint] = (copy / "checkpoints").iterdir()
-    checkpoint.rename(f"{checkpoint}.orbax-checkpoint-tmp")
+    checkpoint.rename(f"{checkpoint}.partial")
 
-    with pytest.raises(jl.UserError, match="no checkpoint"):
+    with pytest.raises(jl.UserError, match="no final checkpoint"):
         jl.load_run(copy)
     assert repeat(copy).evaluation == original.evaluation
 

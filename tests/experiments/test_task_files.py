@@ -5,7 +5,7 @@ import pytest
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
-from jaxmarl_ltl.experiments.task import Task, section_types
+from jaxmarl_ltl.experiments.task import Task, section_types, unused_sections
 from jaxmarl_ltl.experiments.task_files import load_task, shipped_tasks
 
 OWN = """env = "stag_hunt"
@@ -130,10 +130,23 @@ def test_only_verdict_rewards_cut_training_episodes():
     assert not jl.make("coins").ends_when_settled
 
 
+@pytest.mark.parametrize("algorithm", ["ippo", "nashq"])
 @pytest.mark.parametrize("env", ENVIRONMENTS)
-def test_a_bare_setting_name_is_never_ambiguous(env):
-    names = [name for kind in section_types(env).values() for name in kind.names()]
+def test_a_bare_setting_name_is_never_ambiguous(env, algorithm):
+    read = [kind for s, kind in section_types(env).items() if s not in unused_sections(algorithm)]
+    names = [name for kind in read for name in kind.names()]
     assert len(names) == len(set(names))
+
+
+def test_a_bare_setting_name_goes_to_the_algorithm_in_use():
+    task = load_task("coins", None, {"gamma": 0.5}, "PR2_IQL")
+    assert (task.q.gamma, task.ppo.gamma) == (0.5, 1)
+
+
+def test_the_published_q_learner():
+    settings = jl.make_learner("pursuit/capture_2", "iql", preset="published").settings
+    assert (settings.num_envs, settings.window_steps, settings.batch_windows) == (4, 64, 16)
+    assert (settings.recurrent, settings.q_lambda, settings.target_period) == (True, 0, 25)
 
 
 def test_overrides_win_over_the_preset():

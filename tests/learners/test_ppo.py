@@ -8,12 +8,21 @@ import pytest
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl._batching import take
-from jaxmarl_ltl.envs.stag_hunt import StagHunt
 from jaxmarl_ltl.games.rollout import collect
-from jaxmarl_ltl.learners.learner import Budget
-from jaxmarl_ltl.learners.loop import train_seeds
+from jaxmarl_ltl.learners.heads import OptimisticHead
+from tests.learners.tiny import (
+    KEY,
+    NATIVE,
+    Cue,
+    Endless,
+    HareOnly,
+    differs,
+    late_return,
+    outputs,
+    specs,
+    trained,
+)
 
-KEY = jax.random.key(0)
 SMALL = jl.PPOSettings(num_envs=32, rollout_steps=8, hidden=(16,), learning_rate=1e-2)
 
 
@@ -21,28 +30,13 @@ def stag_hunt(**settings):
     return jl.make("stag_hunt", max_moves=4, **settings)
 
 
-def trained(learner, trainable=None):
-    def run(key):
-        start, updates = learner.init(key), learner.budget.updates
-        return start, *jax.lax.scan(
-            lambda s, _: learner.update(s, trainable), start, length=updates
-        )
-
-    return jax.jit(run)(KEY)
-
-
 def satisfaction(learner, state):
     profile = [learner.policy(state.params, agent) for agent in (0, 1)]
     return jl.evaluate_policies(learner.game, [profile], episodes=1000)[0].satisfaction
 
 
-def first_values(learner, state):
-    _, start = learner.game.reset(KEY)
-    return jax.vmap(learner._value)(state.params["critic"], start.obs, jnp.arange(2))
-
-
-def differs(a, b):
-    return any(jax.tree.leaves(jax.tree.map(lambda x, y: bool((x != y).any()), a, b)))
+def critic(learner, state, **where):
+    return outputs(learner, learner._critic, state.params["critic"], **where)
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["separate", "shared"])
@@ -73,31 +67,17 @@ def test_a_frozen_agent_stays_while_the_other_finds_its_best_reply(shared):
     assert satisfaction(learner, state)[0] == pytest.approx(1 / 4, abs=0.05)  # against uniform
 
 
-class HareOnly(StagHunt):
-    def action_mask(self, state):
-        return jnp.array([[True, False]] * 2)
-
-
-class Endless(jl.Game):
-    """Treats the horizon as an interruption, as a safety task does."""
-
-    def step(self, key, state, actions):
-        state, timestep = super().step(key, state, actions)
-        return state, dataclasses.replace(timestep, discount=jnp.float32(1))
-
-
 @pytest.mark.parametrize(
     ("kind", "value"),
     [pytest.param(jl.Game, 1 + 0.5, id="ending"), pytest.param(Endless, 2, id="interruption")],
 )
 def test_the_critic_reaches_the_known_value_under_a_mask(kind, value):
-    options = jl.GameOptions(reward_mode="handcrafted", clock=False)
-    game = kind(HareOnly(max_moves=2, hare_payoff=1), stag_hunt().specs, options)
+    game = kind(HareOnly(max_moves=2, hare_payoff=1), stag_hunt().specs, NATIVE)
     learner = jl.IPPO(game, dataclasses.replace(SMALL, gamma=0.5), 30_000)
 
     _, state, metrics = trained(learner)
 
-    np.testing.assert_allclose(first_values(learner, state), value, atol=0.03)
+    np.testing.assert_allclose(critic(learner, state), value, atol=0.03)
     np.testing.assert_array_equal(metrics.totals.returns[:, 0], 2 * metrics.totals.episodes)
     assert not metrics.losses["entropy"].any()
 
@@ -112,9 +92,12 @@ def test_an_interruption_bootstraps_from_the_final_observation():
         state = learner.init(key)
         act = functools.partial(learner._act, state.params)
         _, window, _ = collect(game, act, state.episodes, key, 8)
-        value = functools.partial(learner._value, take(state.params["critic"], 0), agent=0)
-        errors = 3 + value(window.result.final_obs) - value(window.obs)
-        return learner._samples(state.params, window).advantages[0], errors[:, 0, 0]
+        final, first = (
+            learner._critic.apply(state.params["critic"], None, obs)[0][:, 0, 0, 0]
+            for obs in (window.result.final_obs, window.obs)
+        )
+        samples, _ = learner._samples(state, window, key)
+        return samples.estimates.advantages[0, :, 0], 3 + final - first
 
     advantages, errors = advantages_and_errors(KEY)
 
@@ -122,83 +105,58 @@ def test_an_interruption_bootstraps_from_the_final_observation():
     np.testing.assert_allclose(advantages, errors, rtol=1e-5)
 
 
-def test_the_ratio_starts_at_one_and_no_key_is_reused():
-    settings = dataclasses.replace(SMALL, epochs=1, minibatches=1)
-    learner = jl.IPPO(jl.make("coins", observation="structured"), settings, 256)
+@pytest.mark.parametrize(
+    ("changes", "flags"),
+    [({}, {}), ({"recurrent": True, "channels": (2,)}, {"counterfactual": True})],
+    ids=["plain", "recurrent-convolutional-counterfactual"],
+)
+def test_the_ratio_starts_at_one_and_no_key_is_reused(changes, flags):
+    settings = dataclasses.replace(SMALL, epochs=1, minibatches=1, num_envs=4, **changes)
+    game = jl.make("coins", max_cycles=5)
+    learner = jl.IPPO(game, settings, 64, **flags)
 
     with jax.debug_key_reuse(True):
-        _, metrics = jax.jit(lambda key: learner.update(learner.init(key)))(jax.random.key(1))
+        _, _, metrics = trained(learner, key=jax.random.key(1))
 
     np.testing.assert_allclose(metrics.losses["ratio"], 1, atol=1e-6)
-    np.testing.assert_allclose(metrics.losses["entropy"], np.log(7), atol=1e-3)
+    np.testing.assert_allclose(metrics.losses["entropy"][0], np.log(7), atol=1e-3)
 
 
-def test_seeds_repeat_exactly_and_do_not_affect_each_other():
-    learner = jl.IPPO(stag_hunt(), dataclasses.replace(SMALL, minibatches=7), 3 * 256)
-
-    together = train_seeds(learner, [5, 6, 5]).state.params
-    alone = train_seeds(learner, [6]).state.params
-
-    assert not differs(take(together, 0), take(together, 2))
-    assert differs(take(together, 0), take(together, 1))
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a[1], b[0], atol=1e-4), together, alone)
+def test_a_recurrent_actor_remembers_a_cue():
+    game = jl.Game(Cue(max_moves=3), specs(), NATIVE)
+    _, _, metrics = trained(jl.IPPO(game, dataclasses.replace(SMALL, recurrent=True), 15_000))
+    assert (late_return(metrics) > 0.95).all()  # without memory, 0.5
 
 
-def test_the_loop_spends_exactly_the_budget_in_a_bounded_number_of_chunks():
-    settings = dataclasses.replace(SMALL, num_envs=1, rollout_steps=4, minibatches=1)
+@pytest.mark.parametrize("model", ["optimistic", "fitted"])
+def test_the_pr2_critic_learns_the_payoff_table_and_the_actor_follows_its_model(model):
+    game = jl.Game(jl.make_env("stag_hunt", max_moves=1), specs(), NATIVE)
+    # Much entropy keeps the worse action in play, so that the whole table has data.
+    settings = dataclasses.replace(SMALL, opponent_model=model, entropy_weight=3.0, epochs=4)
+    learner = jl.IPPO(game, settings, 20_000, pr2=True)
 
-    result = train_seeds(jl.IPPO(stag_hunt(), settings, 4 * 301), [0])
+    _, state, _ = trained(learner, jnp.array([True, False]))  # the other stays uniform
 
-    assert result.state.updates.tolist() == [301]
-    assert [len(result.curve), result.curve[-1].env_steps] == [101, 1204]
-    assert sum(point.values["episodes"][0, 0] for point in result.curve) == 301
-
-
-def test_divergence_stops_training():
-    game = stag_hunt(reward_mode="handcrafted", stag_payoff=1e38)
-    with pytest.raises(jl.UserError, match="diverged"):
-        train_seeds(jl.IPPO(game, SMALL, 1000), [0])
-
-
-def test_the_rate_reaches_zero_at_the_end_of_the_budget_and_stays():
-    learner = jl.IPPO(stag_hunt(), SMALL, 4 * 256)
-    rates = learner.learning_rate(jnp.arange(6))
-    np.testing.assert_allclose(rates, [0.01, 0.0075, 0.005, 0.0025, 0, 0], atol=1e-9)
+    table = critic(learner, state)[0]
+    np.testing.assert_allclose(table[:4], [3, 3, 0, 4], atol=0.05)
+    stag = 2 if model == "fitted" else 4 / (1 + np.exp(-4))
+    np.testing.assert_allclose(learner._judge.head.action_values(table), [3, stag], atol=0.1)
+    hare_logit, stag_logit = outputs(learner, learner._actor, state.params["actor"])[0]
+    assert (stag_logit > hare_logit) == (stag > 3)
 
 
-@pytest.mark.parametrize(
-    ("steps", "expected"),
-    [
-        (8192, (2, 128, 32)),
-        (8193, (3, 128, 32)),
-        (100, (1, 4, 32)),
-        (1, (1, 1, 1)),
-        (1e10, (2_441_407, 128, 32)),
-    ],
-)
-def test_budgets(steps, expected):
-    budget = Budget.fit(steps, num_envs=128, rollout_steps=32)
-    assert dataclasses.astuple(budget) == expected
-    assert steps <= budget.steps < 2 * steps
+def test_pr2_weighs_replies_by_their_softmax():
+    values = OptimisticHead(2, 2).action_values(jnp.array([1.0, 0.0, 0.0, 0.0]))
+    np.testing.assert_allclose(values, [0.731059, 0], atol=1e-6)
 
 
-def test_act_accepts_legacy_keys():
-    learner = jl.IPPO(stag_hunt(), SMALL)
+def test_counterfactuals_teach_the_critic_a_monitor_state_that_play_never_reaches():
+    game = jl.Game(HareOnly(max_moves=3), specs("F (both_stag & X both_hare)"))
+    after_stag = game.automata[0].step(0, {"both_stag"})
+    learner = jl.IPPO(game, SMALL, 20_000, counterfactual=True)
 
-    def first_actions(key):
-        _, start = learner.game.reset(key)
-        return learner.act(learner.init(key).params, start.obs, start.mask, key)
+    _, state, _ = trained(learner)
 
-    assert jax.eval_shape(first_actions, jax.random.PRNGKey(0)).shape == (2,)
-
-
-@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
-def test_training_lowers_without_callbacks_lapack_or_float64(platform):
-    learner = jl.make_learner("coins")
-    program = jax.jit(lambda key: learner.update(learner.init(key))).trace(KEY)
-
-    text = program.lower(lowering_platforms=(platform,)).as_text()
-
-    assert "dot_general" in text
-    for banned in ("callback", "lapack", "xf64>"):  # batched LAPACK calls can deadlock
-        assert banned not in text
+    for monitor, value in [(0, 0), (after_stag, 1)]:
+        found = critic(learner, state, step=1, monitors=[monitor] * 2, choices=[0, 0])
+        np.testing.assert_allclose(found, value, atol=0.05)

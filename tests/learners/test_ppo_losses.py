@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxmarl_ltl.learners import ppo_losses
-from jaxmarl_ltl.learners.networks import masked_log_softmax, orthogonal
+from jaxmarl_ltl.learners.networks import masked_log_softmax, neighbourhoods, orthogonal
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,22 @@ def test_advantages_by_hand(middle_discount, middle_done, expected, last_reward)
 
     reach = [0, 0, 1] if middle_done else [1 / 16, 1 / 4, 1]  # of the last reward
     np.testing.assert_allclose(advantages, np.add(expected, last_reward * np.array(reach)))
+
+
+def test_v_trace_by_hand():
+    zeros, ones = jnp.zeros(3), jnp.ones(3)
+    steps = jnp.array([1.0, 2.0, 4.0]), zeros, zeros, ones, zeros > 0, 0.5
+
+    corrected = ppo_losses.generalised_advantages(*steps, importance=jnp.array([0.1, 0.5, 0.25]))
+
+    np.testing.assert_allclose(corrected, [1 + 0.5 * 0.5 * 2.5, 2 + 0.5 * 0.25 * 4, 4])
+    np.testing.assert_allclose(ppo_losses.generalised_advantages(*steps, ones), [3, 4, 4])
+
+
+def test_samples_without_weight_change_no_loss():
+    ratios, advantages, weights = jnp.array([[2.0, 0.5, 9.0], [7.0, 3.0, 1e3], [1.0, 1.0, 0.0]])
+    assert ppo_losses.policy_loss(ratios, advantages, 0.2, weights) == pytest.approx(-0.2, abs=1e-6)
+    assert ppo_losses.policy_loss(ratios, advantages, 0.2, 0 * weights) == 0
 
 
 @pytest.mark.parametrize(
@@ -66,3 +82,14 @@ def test_initial_weights_are_orthogonal(shape):
     weights = orthogonal(3.0)(jax.random.key(0), shape)
     assert weights.shape == shape
     np.testing.assert_allclose(np.linalg.svd(weights, compute_uv=False), 3, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (4, 4)])
+def test_a_dense_layer_on_neighbourhoods_is_a_convolution(size, stride):
+    rng = np.random.default_rng(0)
+    grid, kernel = rng.normal(size=(2, 9, 14, 3)), rng.normal(size=(size, size, 3, 5))
+    expected = jax.lax.conv_general_dilated(
+        grid, kernel, (stride, stride), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+    patches = jax.jit(neighbourhoods, static_argnums=(1, 2))(grid, size, stride)
+    np.testing.assert_allclose(patches @ kernel.reshape(-1, 5), expected, atol=1e-4)

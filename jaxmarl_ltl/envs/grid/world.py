@@ -83,6 +83,10 @@ class Gridworld(Environment[GridState, Noise]):
     def horizon(self) -> int:
         return self.max_cycles
 
+    @property
+    def channels_last(self) -> bool:
+        return self.observation != "relative"
+
     @cached_property
     def view(self) -> View:
         return View.choose(self.grid, self.fully_observable, self.egocentric)

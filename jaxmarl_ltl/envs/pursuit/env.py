@@ -102,6 +102,10 @@ class Pursuit(Environment[PursuitState, Slips]):
         shape = (grid.rows, grid.columns, channels)
         return Box((math.prod(shape),) if self.observation == "flat" else shape, jnp.float32)
 
+    @property
+    def channels_last(self) -> bool:
+        return self.observation != "relative"
+
     def reset(self, key: PRNGKeyArray) -> PursuitState:
         if self.arena.starts is not None:
             return _start(jnp.asarray(self.arena.starts))

@@ -1,0 +1,61 @@
+"""Learning curves: a CSV file in the run folder, and optionally TensorBoard's events."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from jaxmarl_ltl._optional import import_extra
+from jaxmarl_ltl.experiments import storage
+from jaxmarl_ltl.learners.loop import CurvePoint
+
+
+class CurveFile:
+    """A row per point, seed and agent. Points are bounded in number, however long the run."""
+
+    def __init__(self, path: Path, seeds: Sequence[int], agents: Sequence[str], up_to: int) -> None:
+        """Keeps the stored rows up to that many steps. Training is about to repeat the rest."""
+        self.path, self.seeds, self.agents = path, seeds, agents
+        self.rows: list[list[str]] = []
+        if up_to:
+            with storage.reading(path):
+                rows = list(csv.reader(path.read_text(encoding="utf-8-sig").splitlines()))
+                self.rows = rows[:1] + [row for row in rows[1:] if int(row[0]) <= up_to]
+
+    def add(self, point: CurvePoint) -> None:
+        self.rows = self.rows or [["env_steps", "seed", "agent", *point.values]]
+        for i, j in np.ndindex(len(self.seeds), len(self.agents)):
+            values = (f"{column[i, j]:.7g}" for column in point.values.values())
+            self.rows.append([str(point.env_steps), str(self.seeds[i]), self.agents[j], *values])
+
+    def write(self) -> None:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(self.rows)
+        storage.write_text(self.path, text.getvalue())
+
+
+class TensorBoard:
+    """A TensorBoard run for each seed, with tags such as `satisfaction/player_0`."""
+
+    def __init__(self, folder: Path, seeds: Sequence[int], agents: Sequence[str]) -> None:
+        summary, self.agents = import_tensorboard(), agents
+        self.writers = [summary.Writer(str(folder / f"seed_{seed}")) for seed in seeds]
+
+    def add(self, point: CurvePoint) -> None:
+        for i, writer in enumerate(self.writers):
+            for name, column in point.values.items():
+                for agent, value in zip(self.agents, column[i], strict=True):
+                    if not np.isnan(value):
+                        writer.add_scalar(f"{name}/{agent}", value, point.env_steps)
+            writer.flush()
+
+    def close(self) -> None:
+        for writer in self.writers:
+            writer.close()
+
+
+def import_tensorboard() -> ModuleType:
+    return import_extra("tensorboard.summary", "tensorboard", "Writing TensorBoard's events")

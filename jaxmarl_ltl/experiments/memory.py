@@ -1,0 +1,47 @@
+"""Refusing a training that cannot fit, before anything is allocated."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.learners.learner import Learner
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def least_bytes(learner: Learner, seeds: int) -> int:
+    """The training states and one update's observations: a lower bound that compiles nothing."""
+    key = jax.eval_shape(jax.random.key, 0)
+    observation = jax.eval_shape(learner.game.reset, key)[1].obs
+    window = learner.budget.steps_per_update * _size(observation)
+    return seeds * (_size(jax.eval_shape(learner.init, key)) + window)
+
+
+def check_fits(needed: int | None) -> None:
+    if needed is not None and (limit := device_bytes()) is not None and needed > limit:
+        raise UserError(
+            f"This training needs at least {needed / 2**30:,.1f} GiB of memory, and the device has "
+            f"{limit / 2**30:,.1f}. Use fewer seeds at once, or lower num_envs, rollout_steps, "
+            "replay_steps or batch_windows."
+        )
+
+
+def device_bytes() -> int | None:
+    """An accelerator's memory; for a CPU, the machine's or its container's. None if unknown."""
+    if limit := (jax.devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return limit
+    limits = []
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits, default=None)
+
+
+def _size(tree: Any) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))

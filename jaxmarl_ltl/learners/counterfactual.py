@@ -1,0 +1,97 @@
+"""Counterfactual experience replay: the same steps, read from other monitor states.
+
+Dynamics and labels do not depend on monitors, so only observations and rewards change. The other
+agents, though, acted on their factual monitors, which misleads where objectives share atoms.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxmarl_ltl._random import pick, uniforms
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.games import Game
+from jaxmarl_ltl.learners.experience import Experience
+
+
+def check_relabelling(game: Game) -> None:
+    if game.options.reward_mode == "handcrafted":
+        raise UserError(
+            "Counterfactual replay pays verdicts, which cannot be mixed with a handcrafted "
+            "reward. Set reward_mode=objective or early, or use an algorithm without '_cer'."
+        )
+    if not game.options.temporally_extended:
+        raise UserError(
+            "Counterfactual replay needs visible monitors. Set temporally_extended=true."
+        )
+    if game.ends_when_settled:
+        raise UserError(
+            "Counterfactual replay needs whole episodes, as another monitor state might not have "
+            "settled. Give it the game itself, not `ending_when_settled()`."
+        )
+
+
+def relabel(game: Game, factual: Experience, first: Int[Array, "streams agents"]) -> Experience:
+    """The experience as if the monitors had begun in `first`.
+
+    Wherever an episode starts, the monitors are the factual ones again.
+    """
+
+    def step(monitors: Array, seen: tuple[Array, ...]) -> tuple[Array, Any]:
+        actual, step, labels, done = seen
+        before = jnp.where(step == 0, actual, monitors)
+        after = game.monitors.step(before, labels)
+        return after, (before, after, game.verdict_rewards(before, after, step, done))
+
+    steps = factual.monitors, factual.step, factual.labels, factual.done
+    _, (before, after, rewards) = jax.lax.scan(jax.vmap(step), first, steps)
+    show = jax.vmap(jax.vmap(game.show_monitors))
+    final_monitor = show(after[-len(factual.final_mask) :])
+    return dataclasses.replace(
+        factual,
+        obs=dataclasses.replace(factual.obs, monitor=show(before)),
+        final_obs=dataclasses.replace(factual.final_obs, monitor=final_monitor),
+        monitors=before,
+        rewards=rewards,
+    )
+
+
+def open_states(game: Game) -> tuple[np.ndarray, np.ndarray]:
+    """Each agent's monitor states whose verdict can still change, padded, and their number.
+
+    Nothing that is done in a sink matters, so no counterfactual begins in one.
+    """
+    rows = [np.flatnonzero(~np.array(automaton.sinks)) for automaton in game.automata]
+    counts = np.array([max(len(row), 1) for row in rows])
+    return np.stack([np.resize(row, counts.max()) for row in rows]), counts
+
+
+def draw_starts(
+    game: Game, key: PRNGKeyArray, copies: int, streams: int
+) -> tuple[Int[Array, "copies streams agents"], Bool[np.ndarray, "copies agents"]]:
+    """Open states, each uniform, and which of them repeat no earlier copy's."""
+    table, counts = open_states(game)
+    copy = np.arange(copies)[:, None]
+    ranks = (pick(uniforms(key, (streams, game.num_agents)), counts) + copy[:, None]) % counts
+    return jnp.asarray(table)[np.arange(game.num_agents), ranks], copy < counts
+
+
+def with_variants(
+    game: Game, factual: Experience, most: int, key: PRNGKeyArray
+) -> tuple[Experience, Bool[Array, "steps streams agents"]]:
+    """The factual streams followed by relabelled copies, and which steps are worth learning.
+
+    A relabelled step is not, if its monitor has joined the factual one or an earlier copy's.
+    """
+    copies = min(most, int(open_states(game)[1].max()))
+    starts, distinct = draw_starts(game, key, copies, factual.done.shape[1])
+    versions = [factual, *(relabel(game, factual, first) for first in starts)]
+    useful = [jnp.ones(factual.actions.shape, bool)]
+    for i, version in enumerate(versions[1:]):
+        repeats = jnp.stack([version.monitors == v.monitors for v in versions[: i + 1]])
+        useful.append(distinct[i] & ~repeats.any(axis=0))
+    return jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), *zip(versions, useful, strict=True))

@@ -1,0 +1,74 @@
+"""Stretches of play, in the form that both PPO and the Q-learners learn from."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmarl_ltl.games import Game, Observation
+from jaxmarl_ltl.games.rollout import Window
+from jaxmarl_ltl.learners.networks import Memory, Team
+
+
+@struct.dataclass
+class Experience:
+    """Consecutive steps of several streams of episodes, with leading axes [steps, streams].
+
+    A step leads to the next one's start unless its episode ended. So the `final_` fields cover
+    only the last step, or every step if the game bootstraps from interrupted episodes.
+    """
+
+    obs: Observation
+    mask: Bool[Array, "steps streams agents actions"]
+    actions: Int[Array, "steps streams agents"]
+    rewards: Float[Array, "steps streams agents"]
+    done: Bool[Array, "steps streams"]
+    discount: Float[Array, "steps streams"]
+    step: Int[Array, "steps streams"]  # within the episode
+    monitors: Int[Array, "steps streams monitors"]  # before the step
+    labels: Bool[Array, "steps streams atoms"]
+    final_obs: Observation
+    final_mask: Bool[Array, "finals streams agents actions"]
+
+    @classmethod
+    def of(cls, game: Game, window: Window) -> "Experience":
+        result, finals = window.result, slice(None) if game.bootstraps else slice(-1, None)
+        return cls(
+            window.obs,
+            window.mask,
+            window.actions,
+            result.rewards,
+            result.done,
+            result.discount,
+            window.state.step,
+            window.state.monitors,
+            result.labels,
+            *jax.tree.map(lambda x: x[finals], (result.final_obs, result.final_mask)),
+        )
+
+    @property
+    def starts(self) -> Bool[Array, "steps streams"]:
+        return self.step == 0
+
+    @property
+    def next_mask(self) -> Bool[Array, "steps streams agents actions"]:
+        return successors(self.mask, self.final_mask)
+
+    def split(self, steps: int) -> tuple["Experience", "Experience"]:
+        """That many first steps, with no meaningful `final_` fields, and the rest."""
+        count = len(self.done) - steps
+        return jax.tree.map(lambda x: x[:steps], self), jax.tree.map(lambda x: x[-count:], self)
+
+    def read(self, team: Team, params: Any, memory: Memory) -> tuple[Array, Array, Memory]:
+        """Outputs where each step began and where it led, and the memory to carry on with."""
+        outputs, memories = team.apply(params, memory, self.obs, self.starts)
+        memories = jax.tree.map(lambda x: x[-len(self.final_mask) :], memories)
+        final, _ = team.apply(params, memories, self.final_obs)
+        return outputs, successors(outputs, final), jax.tree.map(lambda x: x[-1], memories)
+
+
+def successors(at_start: Array, at_final: Array) -> Array:
+    """A quantity where each step led. It means nothing for a step whose discount is 0."""
+    return jnp.concatenate([at_start[1 : len(at_start) - len(at_final) + 1], at_final])

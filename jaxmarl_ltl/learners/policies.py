@@ -1,0 +1,67 @@
+"""Learners' frozen policies. They are values and not closures, so equal ones share their code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxmarl_ltl._batching import take
+from jaxmarl_ltl.games import GameState, Observation, Policy
+from jaxmarl_ltl.learners.heads import Head
+from jaxmarl_ltl.learners.networks import Memory, Network, masked_log_softmax
+
+Decide = Callable[[Any, Any, Any, Array], tuple[Float[Array, "actions"], Any]]
+"""Maps parameters, memory, observation and mask to log-probabilities and the new memory."""
+
+
+def deciding(
+    decide: Decide,
+    params: Any,
+    memory: Memory = None,
+    observe: Callable[[GameState], tuple[Any, Array]] | None = None,
+) -> Policy:
+    odds = _Odds(decide) if memory is None else None
+    return Policy(_Sample(decide), params, memory, odds, observe)
+
+
+def own_network(network: Network, params: Any, agent: int, head: Head | None = None) -> Policy:
+    """Samples from the softmax of the agent's network, or with a `head` is greedy in it."""
+    own = {"network": take(params, agent), "agent": jnp.int32(agent)}
+    return deciding(_ByOwnNetwork(network, head), own, network.blank_memory())
+
+
+@dataclass(frozen=True)
+class _ByOwnNetwork:
+    network: Network
+    head: Head | None
+
+    def __call__(
+        self, params: Any, memory: Memory, obs: Observation, mask: Array
+    ) -> tuple[Array, Memory]:
+        result: Any = self.network.apply(params["network"], memory, obs, params["agent"])
+        outputs, memory = result
+        if self.head is None:
+            return masked_log_softmax(outputs, mask), memory
+        return jnp.log(self.head.strategies(outputs, mask)), memory
+
+
+@dataclass(frozen=True)
+class _Sample:
+    decide: Decide
+
+    def __call__(
+        self, params: Any, memory: Any, obs: Any, mask: Array, key: PRNGKeyArray
+    ) -> tuple[Array, Any]:
+        log_odds, memory = self.decide(params, memory, obs, mask)
+        return jax.random.categorical(key, log_odds), memory
+
+
+@dataclass(frozen=True)
+class _Odds:
+    decide: Decide
+
+    def __call__(self, params: Any, obs: Any, mask: Array) -> Array:
+        return jnp.exp(self.decide(params, None, obs, mask)[0])

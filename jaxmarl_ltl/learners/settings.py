@@ -1,0 +1,113 @@
+"""Hyperparameters: the `[ppo]`, `[q]` and `[nashq]` sections of a task."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from jaxmarl_ltl._settings import Between, Count, NonNegative, Probability, Settings
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.learners.networks import Activation
+
+Whole = Annotated[int, Between(0, 2**31 - 1)]
+Selection = Literal["payoff_dominant", "first"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnerSettings(Settings):
+    """What PPO and the Q-learners both have.
+
+    anneal: lower the rate linearly, to reach zero at the end of the budget.
+    recurrent: make the last hidden layer a GRU.
+    channels: the widths of 3×3 convolutions that read grids and pictures first.
+    opponent_model: whether PR2 assumes that the others act in its favour, or fits their actions.
+    """
+
+    num_envs: Count = 128
+    rollout_steps: Count = 32
+    learning_rate: NonNegative = 2e-3
+    anneal: bool = True
+    gamma: Probability = 1.0
+    max_grad_norm: Annotated[float, Between(1e-12)] = 0.5
+    hidden: tuple[Count, ...] = (64, 64)
+    activation: Activation = "tanh"
+    recurrent: bool = False
+    channels: tuple[Count, ...] = ()
+    share_parameters: bool = False
+    opponent_model: Literal["optimistic", "fitted"] = "optimistic"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.recurrent and not self.hidden:
+            raise UserError("'recurrent' makes the last hidden layer a GRU, but 'hidden' is empty.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOSettings(LearnerSettings):
+    """If `minibatches` does not divide the batch, the nearest smaller divisor is used.
+
+    counterfactuals: the most relabelled copies of a batch that counterfactual replay adds.
+    pr2_lambda, pr2_gain: the λ of the PR2 critic's target, and the scale of its first outputs.
+    """
+
+    epochs: Count = 2
+    minibatches: Count = 4
+    gae_lambda: Probability = 0.9
+    clip: NonNegative = 0.2
+    value_weight: NonNegative = 0.5
+    entropy_weight: NonNegative = 0.01
+    counterfactuals: Count = 3
+    pr2_lambda: Probability = 0.9
+    pr2_gain: NonNegative = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class QSettings(LearnerSettings):
+    """Each update takes `gradient_steps` steps, on `batch_windows` windows of `window_steps`.
+
+    burn_in: the steps before a window that a recurrent network reads without learning.
+    q_lambda: 0 gives one-step targets, and 1 multi-step ones that reach the window's end.
+    cut_traces: end a target at the first exploring action, as Watkins does.
+    clip_targets: keep targets in the range that verdict rewards can sum to.
+    target_period, target_rate: how often, in updates, and how far the target network follows.
+    exploration_share: the part of the budget over which ε falls from 1 to `final_epsilon`.
+    counterfactual_share: the part of the windows that counterfactual replay relabels.
+    """
+
+    rollout_steps: Count = 8
+    activation: Activation = "relu"
+    gradient_steps: Count = 4
+    batch_windows: Count = 64
+    window_steps: Count = 8
+    burn_in: Whole = 16
+    replay_steps: Count = 50_000
+    learning_starts: Whole = 1024
+    q_lambda: Probability = 0.7
+    cut_traces: bool = False
+    clip_targets: bool = True
+    target_period: Count = 1
+    target_rate: Probability = 0.5
+    final_epsilon: Probability = 0.05
+    exploration_share: Probability = 0.5
+    counterfactual_share: Probability = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class NashSettings(Settings):
+    """Nash-Q's own settings. It takes the rest from `QSettings`.
+
+    representation: "auto" is a table if the game can be enumerated into a small one.
+    tolerance: payoffs this close count as equal.
+    solver_attempts: the most starts that the search for a mixed equilibrium makes. By default
+        every action for two players, and 2 for more, where each start is far slower.
+    by_round: the table has rows for each step, if the game shows its clock.
+    rate_exponent, min_rate: the table's rate at the n-th visit is max(n^-exponent, min_rate).
+    monitor_combinations: the most that counterfactual replay updates the table with per step.
+    """
+
+    representation: Literal["auto", "table", "network"] = "auto"
+    equilibrium_selection: Selection = "payoff_dominant"
+    tolerance: NonNegative = 1e-5
+    solver_attempts: Count | None = None
+    by_round: bool = True
+    rate_exponent: Probability = 0.7
+    min_rate: Probability = 0.001
+    monitor_combinations: Count = 32

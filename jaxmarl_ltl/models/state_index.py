@@ -1,0 +1,34 @@
+"""Finding a state among those of an enumeration, on the device."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, UInt32
+
+from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl.models.enumeration import enumerate_env
+
+
+@functools.lru_cache(maxsize=8)
+def sorted_state_keys(env: Environment, max_states: int) -> UInt32[np.ndarray, "states words"]:
+    """Every reachable `state_key` once, in lexicographic order."""
+    with jax.ensure_compile_time_eval():  # a learner's `init` asks while it is being traced
+        states = enumerate_env(env, max_states=max_states).env_states
+        return np.unique(np.asarray(jax.vmap(env.state_key)(states)), axis=0)
+
+
+def find_key(keys: UInt32[Array, "states words"], key: UInt32[Array, "words"]) -> Int[Array, ""]:
+    """Where `key` is among sorted keys that include it, by binary search."""
+
+    def narrow(place: Array, jump: Array) -> tuple[Array, None]:
+        probe = jnp.minimum(place + jump, len(keys) - 1)
+        row, not_past = lookup(keys, probe), jnp.bool_(True)
+        for word in reversed(range(len(key))):
+            not_past = jnp.where(row[word] == key[word], not_past, row[word] < key[word])
+        return jnp.where(not_past, probe, place), None
+
+    jumps = 2 ** np.arange((len(keys) - 1).bit_length(), dtype=np.int32)[::-1]
+    return jax.lax.scan(narrow, jnp.int32(0), jnp.asarray(jumps))[0]
