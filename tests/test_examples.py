@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import jaxmarl_ltl as jl
+
 ROOT = Path(__file__).parents[1]
 PAGES = [p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if "```python" in p.read_text()]
 
@@ -33,3 +35,18 @@ def test_documented_python_runs_and_prints_what_it_says(page, tmp_path, monkeypa
     promised = re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)
     assert promised
     assert capsys.readouterr().out.splitlines() == promised
+
+
+def test_the_algorithm_benchmark_prints_a_row_per_run(capsys, tmp_path):
+    main = runpy.run_path(ROOT / "scripts/bench_algorithms.py")["main"]
+    main(tmp_path, tasks=("stag_hunt",), seeds=(2,), algorithms=("hc_ippo",), steps=64)
+    *_, row = capsys.readouterr().out.splitlines()
+    assert re.fullmatch(r"\| stag_hunt \| hc_ippo \| 0\.\d+, 0\.\d+ \| 0 of 2 \| 64 \|.*", row)
+
+
+def test_the_counterfactual_benchmark_finds_when_a_target_is_met():
+    script = runpy.run_path(ROOT / "scripts/bench_counterfactual.py")
+    formula = script["sequence_formula"]("SH")
+    assert formula == "F (both_stag & X (both_hare))"
+    learner = jl.make_learner("stag_hunt", formula=formula, steps=128, num_envs=2, hidden=[])
+    assert script["steps_to_reach"](learner, range(2), target=0.5, checks=2) == [64, 64]
