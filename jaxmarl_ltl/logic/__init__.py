@@ -1,10 +1,23 @@
-"""Finite-trace temporal logic: formulas, their meaning, automata and monitors."""
+"""Temporal logic: finite-trace and safety formulas, their meaning, automata and monitors."""
 
 from jaxmarl_ltl.logic.automaton import Automaton
-from jaxmarl_ltl.logic.compiler import compile_formula
+from jaxmarl_ltl.logic.compiler import compile_formula, compile_safety
 from jaxmarl_ltl.logic.formula import Formula
 from jaxmarl_ltl.logic.monitors import Monitors
 from jaxmarl_ltl.logic.parser import parse_formula
+from jaxmarl_ltl.logic.prefixes import PrefixCheck, is_bad_prefix
 from jaxmarl_ltl.logic.semantics import holds
+from jaxmarl_ltl.logic.templates import specialise
 
-__all__ = ["Automaton", "Formula", "Monitors", "compile_formula", "holds", "parse_formula"]
+__all__ = [
+    "Automaton",
+    "Formula",
+    "Monitors",
+    "PrefixCheck",
+    "compile_formula",
+    "compile_safety",
+    "holds",
+    "is_bad_prefix",
+    "parse_formula",
+    "specialise",
+]

@@ -19,8 +19,8 @@ class Automaton:
     r >= 0 is the decision `nodes[r]`, and r < 0 is the state `~r`. Decisions test atoms in
     ascending order and refer only to earlier decisions.
 
-    `compile_formula` returns the minimal one, numbered so that formulas which differ only in the
-    names of their atoms get the same tables.
+    `compile_formula` and `compile_safety` return the minimal one, numbered so that formulas which
+    differ only in the names of their atoms get the same tables.
     """
 
     atoms: tuple[str, ...]
@@ -65,7 +65,7 @@ class Automaton:
         return states
 
     def accepts(self, trace: Iterable[Letter]) -> bool:
-        """Whether the finite trace satisfies the formula."""
+        """Whether the finite trace satisfies the formula or, for a safety monitor, still can."""
         return self.accepting[self.run(trace)[-1]]
 
     def possible_verdicts(self, max_length: int | None = None) -> set[bool]:

@@ -4,26 +4,44 @@ A formula unfolds into a Boolean function of the current letter, of `more` (anot
 follows) and of obligations ("this subformula holds on that step"). Variables are ordered in just
 that way, so what remains of the diagram once the letter is read is the next state: its value
 without `more` is the verdict, and unfolding its obligations gives its transitions.
+
+On infinite words `more` is always true, and a state rejects if what it owes is `false`.
 """
 
 from jaxmarl_ltl.logic.automaton import Automaton, Node
 from jaxmarl_ltl.logic.bdd import FALSE, TRUE, Diagrams, recursion_room, reduce_pairwise
 from jaxmarl_ltl.logic.formula import FIXED_POINTS, TEMPORAL, Formula, Op
+from jaxmarl_ltl.logic.fragments import not_safety_error, open_promises
 from jaxmarl_ltl.logic.limits import MAX_UNMINIMISED_STATES, TooLargeError
 
 
 def translate(formula: Formula) -> Automaton:
     """An automaton that is right on non-empty traces and never returns to its start."""
+    return _explore(formula, infinite=False)
+
+
+def translate_safety(formula: Formula) -> Automaton:
+    """An automaton that rejects, sooner or later, just the infinite words that break the formula.
+
+    Raises `FormulaError` outside the syntactic safety fragment, where progression cannot tell.
+    """
+    if open_promises(formula):
+        raise not_safety_error(formula, proven=False)
+    return _explore(formula, infinite=True)
+
+
+def _explore(formula: Formula, *, infinite: bool) -> Automaton:
     with recursion_room(2 * sum(1 for _ in formula.subformulas())):
-        return _Progression(formula).explore()
+        return _Progression(formula, infinite).explore()
 
 
 class _Progression:
-    def __init__(self, formula: Formula) -> None:
+    def __init__(self, formula: Formula, infinite: bool) -> None:
         self.formula = formula
+        self.infinite = infinite
         self.bdd = Diagrams()
         self.more_variable = len(formula.atoms)
-        self.more = self.bdd.node(self.more_variable)
+        self.more = TRUE if infinite else self.bdd.node(self.more_variable)
         self.unfoldings: dict[int, int] = {}  # of each obligation variable
         self.progressed = {FALSE: FALSE, TRUE: TRUE}
         self.states: list[int] = []  # all but the start
@@ -32,10 +50,10 @@ class _Progression:
 
     def explore(self) -> Automaton:
         start, _ = self.formula.fold(self._unfold)
-        accepting, roots = [False], [self._export(start)]
+        accepting, roots = [self.infinite], [self._export(start)]
         for state in self.states:  # grows as `_export` meets new ones
             verdict, obligations = self.bdd.branches(state, self.more_variable)
-            accepting.append(verdict == TRUE)
+            accepting.append(verdict != FALSE)
             roots.append(self._export(self._progress(obligations)))
         return Automaton(self.formula.atoms, tuple(accepting), tuple(roots), tuple(self.nodes))
 

@@ -33,6 +33,8 @@ class Op(enum.StrEnum):
 FIXED_POINTS = frozenset({Op.EVENTUALLY, Op.ALWAYS, Op.RELEASE, Op.UNTIL, Op.WEAK_UNTIL})
 TEMPORAL = FIXED_POINTS | {Op.NEXT, Op.WEAK_NEXT, Op.LAST}
 
+LAST_IN_SAFETY = "A safety formula cannot use `last`: it is read over infinite words."
+
 
 @dataclass(frozen=True, repr=False)
 class Formula:

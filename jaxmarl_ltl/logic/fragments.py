@@ -1,7 +1,9 @@
 """The formulas whose verdict on an infinite trace shows in a finite prefix."""
 
+import textwrap
+
 from jaxmarl_ltl.errors import FormulaError
-from jaxmarl_ltl.logic.formula import TEMPORAL, Formula, Op
+from jaxmarl_ltl.logic.formula import FIXED_POINTS, TEMPORAL, Formula, Op
 from jaxmarl_ltl.logic.limits import MAX_TEXT_BYTES
 
 Both = tuple[Formula | None, Formula | None]
@@ -56,3 +58,54 @@ def _build(op: Op, *operands: Formula | None) -> Formula | None:
     if sum(len(operand.text) for operand in present) > 10 * MAX_TEXT_BYTES:
         raise FormulaError("The formula grows too large once its negations are pushed inwards.")
     return Formula(op, present)
+
+
+def open_promises(formula: Formula) -> list[Formula]:
+    """The parts that become an `F` or a `U` once negations are pushed inwards, outermost first.
+
+    The syntactic safety fragment is the formulas that have none. Unlike `cosafe_forms`, this
+    rewrites nothing, so it stays cheap on nested `W` and `<->`.
+    """
+    promises = []
+    seen: set[tuple[Formula, bool]] = set()
+    stack = [(formula, False)]
+    while stack:
+        part, negated = entry = stack.pop()
+        if entry in seen:
+            continue
+        seen.add(entry)
+        if part.op in FIXED_POINTS and (part.op in (Op.EVENTUALLY, Op.UNTIL)) != negated:
+            promises.append(Formula(Op.NOT, (part,)) if negated else part)
+        for position, operand in reversed(list(enumerate(part.operands))):
+            flips = part.op is Op.NOT or (part.op is Op.IMPLIES and position == 0)
+            stack.append((operand, negated != flips))
+            if part.op is Op.IFF:
+                stack.append((operand, not negated))
+    return promises
+
+
+def not_safety_error(formula: Formula, *, proven: bool) -> FormulaError:
+    """The refusal of a formula with open promises. Unless `proven`, they may be harmless."""
+    first, *others = open_promises(formula)
+    if first.op is Op.NOT:
+        reason = f"{_quote(first.operands[0])} is negated (by `!`, `->` or `<->`), and so"
+    else:
+        reason = _quote(first)
+    reason += " promises something that no finite prefix can refute"
+    if others:
+        more = " and others" if len(others) > 3 else ""
+        reason += f" (likewise {', '.join(map(_quote, others[:3]))}{more})"
+    remedy = "Give it a deadline, as in `p | X p | X X p` for `F p`"
+    if first.op is Op.UNTIL:
+        weak = Formula(Op.WEAK_UNTIL, first.operands)
+        remedy = f"Write {_quote(weak)} if waiting for ever is safe, or bound the wait with `X`"
+    if proven:
+        return FormulaError(f"Not a safety formula: {reason}. {remedy}.")
+    return FormulaError(
+        f"Not in the syntactic safety fragment: {reason}. {remedy}. Only that fragment can be "
+        "checked here; other formulas need Spot, and must fit its work limit."
+    )
+
+
+def _quote(formula: Formula) -> str:
+    return f"`{textwrap.shorten(formula.text, 100, placeholder=' ...')}`"

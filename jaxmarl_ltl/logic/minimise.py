@@ -1,5 +1,7 @@
 """The step that both compilers end in: one minimal automaton, numbered one way."""
 
+import dataclasses
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from jaxmarl_ltl.logic.automaton import Automaton, Node
@@ -23,6 +25,27 @@ def minimise(automaton: Automaton) -> Automaton:
             nodes=nodes,
         )
     )
+
+
+def reject_early(monitor: Automaton) -> Automaton:
+    """Also reject in every state from which all infinite words reach a rejecting one."""
+    # States and decisions alike, by reference: each is doomed once all that it leads to is.
+    successors = {~state: {root} for state, root in enumerate(monitor.roots)}
+    successors |= {index: {low, high} for index, (_, low, high) in enumerate(monitor.nodes)}
+    predecessors = defaultdict(list)
+    for source, targets in successors.items():
+        for target in targets:
+            predecessors[target].append(source)
+
+    stack = [~state for state, accepting in enumerate(monitor.accepting) if not accepting]
+    doomed = set(stack)
+    while stack:
+        for source in predecessors[stack.pop()]:
+            if source not in doomed and successors[source] <= doomed:
+                doomed.add(source)
+                stack.append(source)
+    accepting = tuple(~state not in doomed for state in range(monitor.num_states))
+    return dataclasses.replace(monitor, accepting=accepting)
 
 
 def _number(signatures: Iterable[Hashable]) -> list[int]:

@@ -171,9 +171,7 @@ class _Parser:
         if hint := _operator_hint(word):
             return hint
         if word == "{":
-            return (
-                "Did you mean '{agent}'? It is the only placeholder, and only objectives have it."
-            )
+            return "Did you mean '{agent}'? It is the only placeholder, and only games fill it in."
         if self.valid_atoms is not None and re.match(r"\w", word):
             return suggest(word, self.valid_atoms)
         if glued := re.fullmatch(rf"(WX|[XFG])({ATOM_NAME.pattern})", word):

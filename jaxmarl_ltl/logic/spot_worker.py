@@ -6,7 +6,7 @@ package, so that the process starts quickly.
 
 import json
 import sys
-from typing import Any
+from typing import Any, Literal
 
 Program = list[tuple[str, str, list[int]]]
 """Subformulas as (operator, atom name, indices of operands). The last is the whole formula."""
@@ -15,18 +15,41 @@ Tables = tuple[list[bool], list[int], list[tuple[int, int, int]]]
 """`accepting`, `roots` and `nodes`, as in `Automaton`."""
 
 
-def translate(program: Program, atoms: list[str], max_states: int) -> Tables | None:
-    """Tables that are right on non-empty traces, or None if there are too many states."""
-    import buddy
+Result = Tables | Literal["too large", "not safety"]
+
+
+def translate(program: Program, atoms: list[str], max_states: int, safety: bool) -> Result:
+    """The tables of a finite-trace formula or of a safety formula, or why there are none."""
     import spot
 
     # Claim the variables in advance, so that Spot's diagrams test atoms in our order.
     variables = spot.make_bdd_dict()
     owner = spot.make_twa_graph(variables)
     atom_of = {owner.register_ap(spot.formula.ap(name)): i for i, name in enumerate(atoms)}
-    automaton = spot.ltlf_to_mtdfa(_build(spot.formula, program), dict=variables)
-    if automaton.num_roots() > max_states:
-        return None
+    formula = _build(spot.formula, program, infinite=safety)
+    if not safety:
+        automaton = spot.ltlf_to_mtdfa(formula, dict=variables)
+        return "too large" if automaton.num_roots() > max_states else _dfa(automaton, atom_of)
+
+    def trimmed(f: Any) -> Any:
+        return spot.scc_filter(spot.translate(f, "deterministic", "low", dict=variables))
+
+    # Not Spot's own monitors: 2.16 answers `translate("F a", "monitor")` with a Büchi automaton,
+    # and its powerset construction lists every letter.
+    closure = trimmed(formula)
+    # With every run accepted, it takes the words that have no bad prefix.
+    closure.set_acceptance(0, spot.acc_code.t())
+    closure.prop_reset()
+    for edge in closure.edges():
+        edge.acc = spot.mark_t()
+    if not formula.is_syntactic_safety() and closure.intersects(trimmed(spot.formula.Not(formula))):
+        return "not safety"
+    return _monitor(closure, atom_of, max_states)
+
+
+def _dfa(automaton: Any, atom_of: dict[int, int]) -> Tables:
+    """Tables that are right on non-empty traces."""
+    import buddy
 
     diagrams = automaton.states
     states = [(False, diagrams[0])]  # verdict and transitions
@@ -55,7 +78,46 @@ def translate(program: Program, atoms: list[str], max_states: int) -> Tables | N
     return [verdict for verdict, _ in states], roots, nodes
 
 
-def _build(formula: Any, program: Program) -> Any:
+def _monitor(automaton: Any, atom_of: dict[int, int], max_states: int) -> Result:
+    """The subset construction, in which the empty set rejects."""
+    import buddy
+
+    subsets = [frozenset([automaton.get_init_state_number()])]
+    states = {subsets[0]: ~0}
+    nodes: list[tuple[int, int, int]] = []
+    decisions: dict[frozenset[tuple[int, int]], int] = {}
+
+    def export(edges: list[tuple[Any, int]]) -> int:
+        """Merge guards, each with its target, into one diagram."""
+        edges = [(guard, target) for guard, target in edges if guard != buddy.bddfalse]
+        tests = [None if guard == buddy.bddtrue else buddy.bdd_var(guard) for guard, _ in edges]
+        if not (undecided := [test for test in tests if test is not None]):
+            subset = frozenset(target for _, target in edges)
+            if subset not in states:
+                states[subset] = ~len(subsets)
+                subsets.append(subset)
+            return states[subset]
+        key = frozenset((guard.id(), target) for guard, target in edges)
+        if key not in decisions:
+            top = min(undecided, key=atom_of.__getitem__)
+            pairs = list(zip(edges, tests, strict=True))
+            low, high = (
+                export([(follow(g) if test == top else g, target) for (g, target), test in pairs])
+                for follow in (buddy.bdd_low, buddy.bdd_high)
+            )
+            nodes.append((atom_of[top], low, high))
+            decisions[key] = len(nodes) - 1
+        return decisions[key]
+
+    roots = []
+    for subset in subsets:  # grows as `export` meets new ones
+        roots.append(export([(e.cond, e.dst) for state in subset for e in automaton.out(state)]))
+        if len(subsets) > max_states:
+            return "too large"
+    return [bool(subset) for subset in subsets], roots, nodes
+
+
+def _build(formula: Any, program: Program, *, infinite: bool) -> Any:
     """A Spot formula object. Text would be misread: Spot's `X` is weak and it has no `WX`."""
     # Spot 2.16 looks through a next when it merges states, and so takes `X[!](a | !a)` for `true`,
     # which is wrong on the last step. Stating the last step's case beside each next prevents it.
@@ -77,6 +139,8 @@ def _build(formula: Any, program: Program) -> Any:
         "->": formula.Implies,
         "<->": formula.Equiv,
     }
+    if infinite:
+        constructors |= {"X": formula.X, "WX": formula.X}
     built: list[Any] = []
     for op, name, operands in program:
         built.append(formula.ap(name) if name else constructors[op](*(built[i] for i in operands)))

@@ -9,7 +9,7 @@ ATOMS = ("a", "b", "c")
 BACKENDS = ["builtin", pytest.param("spot", marks=pytest.mark.spot)]
 
 
-def formulas(*, weak_until=True):
+def formulas(*, weak_until=True, last=True):
     infixes = ["U", "R", "&", "|", "->", "<->"] + ["W"] * weak_until
 
     def extend(inner):
@@ -17,7 +17,22 @@ def formulas(*, weak_until=True):
         joined = st.builds("({}) {} ({})".format, inner, st.sampled_from(infixes), inner)
         return prefixed | joined
 
-    leaves = st.sampled_from(ATOMS * 3 + ("true", "false", "last"))
+    leaves = st.sampled_from(ATOMS * 3 + ("true", "false") + ("last",) * last)
+    return extend(st.recursive(leaves, extend, max_leaves=6))
+
+
+def safety_formulas():
+    """The syntactic safety fragment, with negations anywhere."""
+
+    def extend(inner):
+        unary = st.sampled_from(["X({})", "WX({})", "G({})", "!F!({})", "!X!({})"])
+        binary = st.sampled_from(
+            [f"({{}}) {op} ({{}})" for op in "&&|WR"] + ["!({}) -> ({})", "!(!({}) U !({}))"]
+        )
+        return st.builds(str.format, unary, inner) | st.builds(str.format, binary, inner, inner)
+
+    literals = [*ATOMS, *(f"!{atom}" for atom in ATOMS)]
+    leaves = st.sampled_from([*literals * 2, "true", "false", "a <-> X b", "X a", "X !a"])
     return extend(st.recursive(leaves, extend, max_leaves=6))
 
 
