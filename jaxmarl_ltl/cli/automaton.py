@@ -14,7 +14,7 @@ from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Output
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, resolve_name, suggest
 from jaxmarl_ltl.games.specs import describe_fixed_verdict
-from jaxmarl_ltl.logic import Automaton, compile_formula, parse_formula
+from jaxmarl_ltl.logic import Automaton, compile_formula, compile_safety, parse_formula
 from jaxmarl_ltl.logic.compiler import Backend
 from jaxmarl_ltl.logic.parser import ATOM_NAME
 from jaxmarl_ltl.logic.printing import edges, to_dot, to_hoa
@@ -25,9 +25,12 @@ class ShowAutomaton(Output):
     """Show a formula's minimal automaton, or check a trace against it."""
 
     formula: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="FORMULA")]
-    """A finite-trace formula, such as '!a U b'."""
+    """A finite-trace formula, such as '!a U b', or with --safety a safety formula."""
 
     _: KW_ONLY
+
+    safety: bool = False
+    """Read the formula over infinite words, and show the monitor that rejects its violations."""
 
     format: Annotated[str, tyro.conf.arg(metavar="NAME")] = "table"
     """table, hoa or dot."""
@@ -47,18 +50,20 @@ class ShowAutomaton(Output):
             raise UserError(f"`--format {style}` cannot be combined with --json or --trace.")
         formula = parse_formula(self.formula)
         trace = None if self.trace is None else _parse_trace(self.trace, formula.atoms)
-        automaton = compile_formula(formula, convert("backend", self.backend, Backend))
+        compiler = compile_safety if self.safety else compile_formula
+        automaton = compiler(formula, convert("backend", self.backend, Backend))
         if problem := describe_fixed_verdict(automaton):
             warnings.warn(f"The formula {problem}.", ObjectiveWarning, stacklevel=1)
         if self.picture is not None:
             _draw(automaton, str(formula), self.picture)
 
         if self.json:
-            display.print_json({"formula": str(formula), **_describe(automaton, trace)})
+            reading = {"formula": str(formula), "safety": self.safety}
+            display.print_json(reading | _describe(automaton, trace))
         elif trace is not None:
-            _print_walk(automaton, trace)
+            _print_walk(automaton, trace, self.safety)
         elif style == "table":
-            _print_edges(automaton, str(formula))
+            _print_edges(automaton, str(formula), self.safety)
         else:
             print(to_hoa(automaton, str(formula)) if style == "hoa" else to_dot(automaton))
 
@@ -89,24 +94,32 @@ def _describe(automaton: Automaton, trace: list[list[str]] | None) -> dict[str, 
     return result
 
 
-def _verdict(automaton: Automaton, state: int) -> str:
-    verdict = "accepting" if automaton.accepting[state] else "rejecting"
+def _verdict(automaton: Automaton, state: int, safety: bool) -> str:
+    good, bad = ("safe", "violated") if safety else ("accepting", "rejecting")
+    verdict = good if automaton.accepting[state] else bad
     return f"{verdict} for good" if automaton.sinks[state] else verdict
 
 
-def _print_edges(automaton: Automaton, formula: str) -> None:
+def _print_edges(automaton: Automaton, formula: str, safety: bool) -> None:
     rows = [
-        (edge.source, _verdict(automaton, edge.source), edge.target, edge.guard(automaton.atoms))
-        for edge in edges(automaton)
+        (e.source, _verdict(automaton, e.source, safety), e.target, e.guard(automaton.atoms))
+        for e in edges(automaton)
     ]
     print(f"{formula}\nStates: {automaton.num_states}. State 0 is the start.\n")
     display.print_table(["state", "verdict", "next", "when"], rows)
 
 
-def _print_walk(automaton: Automaton, trace: list[list[str]]) -> None:
+def _print_walk(automaton: Automaton, trace: list[list[str]], safety: bool) -> None:
+    states = automaton.run(trace)
     letters = ["(start)", *(", ".join(step) or "(none)" for step in trace)]
     display.print_table(
         ["step", "true atoms", "state", "verdict"],
-        [(t, letters[t], q, _verdict(automaton, q)) for t, q in enumerate(automaton.run(trace))],
+        [(t, letters[t], q, _verdict(automaton, q, safety)) for t, q in enumerate(states)],
     )
-    print(f"\nThe trace is {'accepted' if automaton.accepts(trace) else 'rejected'}.")
+    verdicts = [automaton.accepting[state] for state in states]
+    if not safety:
+        print(f"\nThe trace is {'accepted' if verdicts[-1] else 'rejected'}.")
+    elif verdicts[-1]:
+        print("\nThe trace is safe so far.")
+    else:
+        print(f"\nThe trace violates the formula at step {verdicts.index(False)}.")
