@@ -20,7 +20,15 @@ from jaxmarl_ltl.games import (
     uniform_policy,
 )
 from jaxmarl_ltl.learners import IPPO, IQL, PPOSettings, QSettings
-from jaxmarl_ltl.logic import Automaton, Formula, Monitors, compile_formula, holds, parse_formula
+from jaxmarl_ltl.logic import (
+    Automaton,
+    Formula,
+    Monitors,
+    compile_formula,
+    compile_safety,
+    holds,
+    parse_formula,
+)
 
 __all__ = [
     "IPPO",
@@ -50,6 +58,7 @@ __all__ = [
     "UserError",
     "check_env",
     "compile_formula",
+    "compile_safety",
     "evaluate",
     "evaluate_policies",
     "holds",
