@@ -1,0 +1,185 @@
+"""RWARE: its parameters, starts, rewards and endings."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
+
+from jaxmarl_ltl._random import deal, pick, uniform_arrays, uniforms
+from jaxmarl_ltl._settings import Count
+from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome
+from jaxmarl_ltl.envs.rware import labeller, observation, picture, rules
+from jaxmarl_ltl.envs.rware.state import DOWN, Action, Breaches, Draws, RwareState
+from jaxmarl_ltl.envs.rware.warehouse import Warehouse
+from jaxmarl_ltl.errors import UserError
+
+
+@dataclass(frozen=True)
+class Rware(Environment[RwareState, Draws]):
+    """Robots fetch requested shelves, carry them to a goal and put them back.
+
+    The benchmark "queue_conflict" starts an empty robot between a carrier and the goal, with one
+    request whatever `request_queue_size` says. With None, or "none", starts are random and the
+    three `_ok` atoms always hold.
+
+    Actions: 0 wait, 1 forward, 2 turn left, 3 turn right, 4 lift or set down.
+    Observation: 71 floats. The robot's x, y, load, heading and whether it is on a highway; then
+    for each cell of its 3 × 3 block a robot, its heading, a shelf and whether that is requested.
+    Reward: a delivery pays 1 to its robot ("individual") or to all ("global"). "two_stage" pays
+    the robot half then, and half when it next sets a shelf down.
+    Ending: terminates after `max_inactivity_steps` without a delivery; truncated at `max_steps`.
+    Atoms: `requested_shelf_at_x_y`, and after `agent_i_`: `at_x_y`, `at_goal`, `on_highway`,
+    `in_queue_zone`, `in_delivery_zone`, `loaded`, `carrying_requested`,
+    `requested_carrier_in_queue`, `requested_carrier_near_goal`, `at_requested_shelf`,
+    `in_pickup_zone`, `blocking_requested_carrier`, `queue_yield_ok`, `delivery_lane_ok`,
+    `requested_carrier_progress_ok`.
+    """
+
+    version: ClassVar[int] = 1
+    labels_its_start: ClassVar[bool] = True
+    idle_action: ClassVar[int] = Action.WAIT.value
+    horizon_parameter: ClassVar[str] = "max_steps"
+
+    shelf_rows: Count = 1
+    shelf_columns: Count = 3
+    column_height: Count = 8
+    n_agents: Count = 2
+    request_queue_size: Count | None = None  # one for each robot
+    reward_type: Literal["individual", "global", "two_stage"] = "individual"
+    max_steps: Count = 500
+    max_inactivity_steps: Count | None = None
+    benchmark: Literal["queue_conflict", None] = "queue_conflict"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        cells, shelves = self.warehouse.grid.size, len(self.warehouse.bays)
+        if self.benchmark and self.n_agents != 2:
+            raise UserError(
+                f"The benchmark '{self.benchmark}' needs 2 robots, and 'n_agents' is "
+                f"{self.n_agents}. Set 'benchmark' to 'none' for other teams."
+            )
+        if self.n_agents > cells:
+            raise UserError(f"'n_agents' is {self.n_agents}, but there are only {cells} cells.")
+        if self.num_requests >= shelves:
+            raise UserError(
+                f"{self.num_requests} requests among {shelves} shelves leave none to request next. "
+                f"Set 'request_queue_size' to at most {shelves - 1}."
+            )
+
+    @cached_property
+    def warehouse(self) -> Warehouse:
+        return Warehouse(self.shelf_rows, self.shelf_columns, self.column_height)
+
+    @property
+    def num_requests(self) -> int:
+        return 1 if self.benchmark else self.request_queue_size or self.n_agents
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return tuple(f"agent_{i}" for i in range(self.n_agents))
+
+    @property
+    def num_actions(self) -> int:
+        return len(Action)
+
+    @cached_property
+    def atoms(self) -> tuple[str, ...]:
+        return labeller.atoms(self.warehouse, self.agents)
+
+    @property
+    def local_alphabets(self) -> tuple[tuple[str, ...], ...]:
+        return tuple((f"{agent}_queue_yield_ok",) for agent in self.agents)
+
+    @property
+    def diagnostic_alphabets(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(labeller.diagnostic_alphabet(agent, self.agents) for agent in self.agents)
+
+    @property
+    def horizon(self) -> int:
+        return self.max_steps
+
+    @property
+    def observation_space(self) -> Box:
+        grid = self.warehouse.grid
+        return Box((observation.FEATURES,), jnp.float32, high=max(grid.rows, grid.columns) - 1)
+
+    def reset(self, key: PRNGKeyArray) -> RwareState:
+        grid, team = self.warehouse.grid, (self.n_agents,)
+        if self.benchmark:
+            cells = self.warehouse.goals[0] - grid.columns * np.array([1, 2])
+            start = self._start(cells, np.full(team, DOWN), requests=np.array([0]))
+            shelves = start.shelves.at[0].set(start.cells[1])
+            return replace(start, loaded=jnp.array([False, True]), shelves=shelves)
+        places, headings, requests = uniform_arrays(key, team, team, (self.num_requests,))
+        return self._start(
+            deal(places, grid.size), pick(headings, 4), deal(requests, len(self.warehouse.bays))
+        )
+
+    def initial_labels(self, state: RwareState) -> Bool[Array, "atoms"]:
+        return labeller.labels(self.warehouse, state)
+
+    def sample_noise(self, key: PRNGKeyArray, state: RwareState) -> Draws:
+        unrequested = len(self.warehouse.bays) - self.num_requests
+        return pick(uniforms(key, self.warehouse.goals.shape), unrequested)
+
+    def transition(
+        self, state: RwareState, actions: Int[Array, "agents"], noise: Draws
+    ) -> tuple[RwareState, Outcome]:
+        moved = rules.operate(self.warehouse, state, actions)
+        after, delivered = rules.deliver(self.warehouse, moved, noise)
+        rewards, has_delivered = self._pay(state, delivered, set_down=state.loaded & ~after.loaded)
+        idle = jnp.where(delivered.any(), 0, state.idle + 1)
+        after = replace(after, has_delivered=has_delivered, idle=idle, step=state.step + 1)
+        if self.benchmark:
+            after = replace(after, breaches=rules.find_breaches(self.warehouse, state, after))
+
+        patience = self.max_inactivity_steps
+        stalled = jnp.bool_(False) if patience is None else idle >= patience
+        return after, Outcome(
+            rewards=rewards.astype(jnp.float32),
+            labels=labeller.labels(self.warehouse, after),
+            terminated=stalled,
+            truncated=(after.step >= self.max_steps) & ~stalled,
+        )
+
+    def observe(self, state: RwareState) -> Float[Array, "agents features"]:
+        return observation.observe(self.warehouse, state)
+
+    def global_state(self, state: RwareState) -> Float[Array, "size"]:
+        """Every robot's observation, in order."""
+        return self.observe(state).ravel()
+
+    def frame(self, state: RwareState) -> UInt8[Array, "height width 3"]:
+        return picture.frame(self.warehouse, state)
+
+    def legend(self, state: RwareState) -> dict[str, UInt8[Array, "side side 3"]]:
+        return picture.legend(self.agents)
+
+    def _start(self, cells: ArrayLike, headings: ArrayLike, requests: ArrayLike) -> RwareState:
+        """Empty robots, and every shelf in its bay."""
+        nobody = jnp.zeros(self.n_agents, bool)
+        return RwareState(
+            cells=jnp.asarray(cells, jnp.int32),
+            headings=jnp.asarray(headings, jnp.int32),
+            loaded=nobody,
+            has_delivered=nobody,
+            shelves=jnp.asarray(self.warehouse.bays),
+            requests=jnp.asarray(requests, jnp.int32),
+            breaches=Breaches(nobody, nobody, nobody),
+            idle=jnp.int32(0),
+            step=jnp.int32(0),
+        )
+
+    def _pay(
+        self, state: RwareState, delivered: Bool[Array, "agents"], set_down: Bool[Array, "agents"]
+    ) -> tuple[Array, Bool[Array, "agents"]]:
+        """The rewards, and the new `has_delivered`."""
+        if self.reward_type == "two_stage":
+            returned = state.has_delivered & set_down
+            return 0.5 * (delivered | returned), delivered | (state.has_delivered & ~set_down)
+        if self.reward_type == "global":
+            return jnp.full(self.n_agents, delivered.sum()), state.has_delivered
+        return delivered, state.has_delivered
