@@ -13,15 +13,12 @@ from jaxmarl_ltl._batching import take
 from jaxmarl_ltl.envs.rware import Rware
 from jaxmarl_ltl.envs.rware.state import DOWN, LEFT, RIGHT, UP, Breaches, RwareState
 from jaxmarl_ltl.envs.rware.traffic import cleared_to_move
+from tests.envs.safety.comparing import assert_same, label_rows, stack
 from tests.envs.safety.recorded import by_config
 from tests.helpers import true_atoms
 
 WAIT, FORWARD, TURN_LEFT, TURN_RIGHT, TOGGLE = range(5)
 KEY = jax.random.key(0)
-
-
-def stack(trees):
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
 def cells_of(places):
@@ -57,17 +54,6 @@ def noise_of(before, step):
         requests = requests - met | new
     assert not drawn
     return np.array(ranks, np.int32)
-
-
-def assert_same(actual, expected):
-    jax.tree.map(functools.partial(np.testing.assert_array_equal, strict=True), actual, expected)
-
-
-def label_rows(env, steps):
-    columns, rows = dict(zip(env.atoms, itertools.count())), np.zeros((len(steps), len(env.atoms)))
-    for row, step in zip(rows, steps, strict=True):
-        row[[columns[atom] for atom in step["labels"]]] = 1
-    return rows.astype(bool)
 
 
 def recordings():

@@ -1,0 +1,5 @@
+"""CookingZoo."""
+
+from jaxmarl_ltl.envs.cooking_zoo.env import CookingZoo
+
+__all__ = ["CookingZoo"]

@@ -1,0 +1,148 @@
+"""CookingZoo: its parameters, start, rewards and endings."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Literal
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
+
+from jaxmarl_ltl._random import uniforms
+from jaxmarl_ltl._settings import Count
+from jaxmarl_ltl.envs.cooking_zoo import labeller, observation, picture, rules
+from jaxmarl_ltl.envs.cooking_zoo.kitchen import Kitchen
+from jaxmarl_ltl.envs.cooking_zoo.state import FOODS, Action, CookingZooState
+from jaxmarl_ltl.envs.grid.layouts import shipped_rows
+from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names
+from jaxmarl_ltl.errors import UserError
+
+Recipe = Literal["TomatoLettuceSalad", "CarrotBanana", "TomatoSalad"]
+_NoNoise = UInt8[Array, ""]  # always 0
+
+_COMPLETION_REWARD, _UNDOING_COST, _EPISODE_COST = 20.0, 40.0, 5.0
+
+
+@dataclass(frozen=True)
+class CookingZoo(Environment[CookingZooState, _NoNoise]):
+    """Two cooks, one in each half of a kitchen, chop, plate and deliver a recipe each.
+
+    Actions: 0 wait, 1 left, 2 right, 3 down, 4 up, 5 use, 6 take from plate, 7 chop. `player_0`
+    acts first, which matters on the shared counters. Steps are deterministic.
+    Observation: 129 floats, the position and features of each station, item and cook. Positions
+    are relative, except the observer's own.
+    Reward: -5 / `max_steps` a step, 20 when the cook's recipe becomes completed, and -40 when it
+    stops being so.
+    Ending: terminates once all recipes are completed, or any; truncated at `max_steps`.
+    Atoms: `recipe_i_completed`, `all_recipes_completed`, and after `player_i_`: `at_x_y`,
+    `at_delivery_access`, `at_cutboard_access`, `facing_delivery`, `facing_cutboard`,
+    `holding_plate` and likewise each food, `holding_complete_dish`, `holding_incomplete_dish`,
+    `holding_own_required_ingredient`, `holding_teammate_requested_item`,
+    `holding_teammate_only_ingredient`, `ready_to_deliver`, `ready_to_chop`,
+    `bad_delivery_attempt`, `blocking_delivery_access`, `blocking_cutboard_access`,
+    `recipe_role_ok`, `delivery_station_ok`, `cutboard_station_ok`, `station_clearance_ok`.
+    """
+
+    version: ClassVar[int] = 1
+    labels_its_start: ClassVar[bool] = True
+    idle_action: ClassVar[int] = Action.WAIT.value
+    horizon_parameter: ClassVar[str] = "max_steps"
+
+    level: Literal["coop_contract"] = "coop_contract"
+    meta_file: Literal["contract_core"] = "contract_core"
+    num_agents: Literal[2] = 2
+    recipes: tuple[Recipe, ...] = ("TomatoLettuceSalad", "CarrotBanana")
+    max_steps: Count = 400
+    end_condition_all_dishes: bool = True
+    action_scheme: Literal["scheme1"] = "scheme1"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.recipes) != self.num_agents:
+            raise UserError(
+                f"'recipes' must name {self.num_agents} recipes, one for each cook, not "
+                f"{len(self.recipes)}."
+            )
+
+    @cached_property
+    def kitchen(self) -> Kitchen:
+        return Kitchen(shipped_rows("cooking_zoo", self.level), self.recipes)
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return player_names(self.num_agents)
+
+    @property
+    def num_actions(self) -> int:
+        return len(Action)
+
+    @cached_property
+    def atoms(self) -> tuple[str, ...]:
+        return labeller.atoms(self.kitchen, self.agents)
+
+    @property
+    def local_alphabets(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(map(labeller.local_alphabet, self.agents))
+
+    @property
+    def diagnostic_alphabets(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(map(labeller.diagnostic_alphabet, self.agents, reversed(self.agents)))
+
+    @property
+    def horizon(self) -> int:
+        return self.max_steps
+
+    @property
+    def observation_space(self) -> Box:
+        return Box((observation.FEATURES,), jnp.float32, low=-1)
+
+    def reset(self, key: PRNGKeyArray) -> CookingZooState:
+        return CookingZooState(
+            cells=jnp.asarray(self.kitchen.cook_starts),
+            facings=jnp.full(self.num_agents, Action.LEFT.value, jnp.int32),
+            plates=jnp.asarray(self.kitchen.plate_starts),
+            foods=jnp.asarray(self.kitchen.food_starts),
+            chopped=jnp.zeros(len(FOODS), bool),
+            layers=jnp.zeros(len(FOODS), jnp.int32),
+            bad_delivery=jnp.zeros(self.num_agents, bool),
+            hatches_swapped=uniforms(key, (1,))[0] < 0.5,
+            step=jnp.int32(0),
+        )
+
+    def initial_labels(self, state: CookingZooState) -> Bool[Array, "atoms"]:
+        return labeller.labels(self.kitchen, state)
+
+    def sample_noise(self, key: PRNGKeyArray, state: CookingZooState) -> _NoNoise:
+        return jnp.uint8(0)
+
+    def transition(
+        self, state: CookingZooState, actions: Int[Array, "agents"], noise: _NoNoise
+    ) -> tuple[CookingZooState, Outcome]:
+        after, deliveries = rules.walk(self.kitchen, state, actions), []
+        for cook in range(self.num_agents):
+            after, delivered = rules.work(self.kitchen, after, actions, cook)
+            deliveries.append(delivered)
+        was_completed, completed = self.kitchen.completed(state), self.kitchen.completed(after)
+        after = replace(after, bad_delivery=jnp.stack(deliveries) & ~completed, step=state.step + 1)
+
+        rewards = _COMPLETION_REWARD * (completed & ~was_completed)
+        rewards -= _UNDOING_COST * (was_completed & ~completed) + _EPISODE_COST / self.max_steps
+        served = completed.all() if self.end_condition_all_dishes else completed.any()
+        return after, Outcome(
+            rewards=rewards.astype(jnp.float32),
+            labels=labeller.labels(self.kitchen, after),
+            terminated=served,
+            truncated=(after.step >= self.max_steps) & ~served,
+        )
+
+    def observe(self, state: CookingZooState) -> Float[Array, "agents features"]:
+        return observation.observe(self.kitchen, state)
+
+    def global_state(self, state: CookingZooState) -> Float[Array, "features"]:
+        """Like an observation, but with every position absolute."""
+        return observation.overview(self.kitchen, state)
+
+    def frame(self, state: CookingZooState) -> UInt8[Array, "height width 3"]:
+        return picture.frame(self.kitchen, state)
+
+    def legend(self, state: CookingZooState) -> dict[str, UInt8[Array, "side side 3"]]:
+        return picture.legend(self.agents)
