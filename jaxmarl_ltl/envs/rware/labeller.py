@@ -44,7 +44,7 @@ def diagnostic_alphabet(agent: str, agents: Sequence[str]) -> tuple[str, ...]:
 def labels(warehouse: Warehouse, state: RwareState) -> Bool[Array, "atoms"]:
     facts, grid = _facts(warehouse, state), warehouse.grid
     robots = grid.occupancy(state.cells).ravel()
-    requested = grid.occupancy(state.requested_cells).any(axis=0)
+    requested = grid.mark(state.requested_cells) > 0
     return jnp.concatenate([*(facts[fact] for fact in _FACTS), robots, requested])
 
 

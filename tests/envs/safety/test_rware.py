@@ -184,6 +184,14 @@ def test_a_carrier_that_a_shelf_stops_makes_no_progress():
     assert state.breaches.progress.tolist() == [True, False]
 
 
+def test_cells_off_the_map_read_as_empty():
+    state = arranged(SHORT, [(0, 0, RIGHT, 0), (9, 0, LEFT, 1)], [0])
+    seen = np.array(jax.jit(SHORT.observe)(state))[0, 8:].reshape(9, 7)
+
+    assert seen[4].tolist() == [1, 0, 0, 0, 1, 1, 1]
+    assert (np.delete(seen, 4, axis=0) == [0, 1, 0, 0, 0, 0, 0]).all()
+
+
 def test_unknown_actions_wait():
     robots = [(4, 9, DOWN, None), (1, 1, DOWN, None)]
     assert_same(play(SHORT, robots, [0], [-1, 5]), play(SHORT, robots, [0], [WAIT, WAIT]))
