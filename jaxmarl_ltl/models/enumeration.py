@@ -2,18 +2,19 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, UInt32
+from jaxtyping import Array, ArrayLike, Bool, UInt32
 
 from jaxmarl_ltl._settings import Count, convert
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.errors import UserError, suggest
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.distribution import StateDistribution
 from jaxmarl_ltl.models.environment import ModelEnv
@@ -38,8 +39,9 @@ class GameModel(ExplicitModel):
 
     env: Environment
     env_states: Any = field(repr=False)  # an example of each state, stacked
-    terminal: np.ndarray  # the step that led there terminated the episode; such a state loops
+    terminal: np.ndarray  # the episode terminated there, or an atom of `stop_at` holds; it loops
     keys: np.ndarray
+    stop_at: tuple[str, ...] = ()
 
 
 def lifecycle_atoms(terminated: bool, timeout: bool) -> set[str]:
@@ -53,10 +55,21 @@ def joint_actions(agents: int, actions: int) -> np.ndarray:
 
 
 def enumerate_env(
-    env: Environment, *, max_states: int = MAX_STATES, max_transitions: int = MAX_TRANSITIONS
+    env: Environment,
+    *,
+    stop_at: Sequence[str] = (),
+    max_states: int = MAX_STATES,
+    max_transitions: int = MAX_TRANSITIONS,
 ) -> GameModel:
-    """Search breadth first, in batches on the device. Past a limit, say how far it got."""
+    """Search breadth first, in batches on the device. Past a limit, say how far it got.
+
+    A state where any atom of `stop_at` holds counts as terminal, so the model is that of a game
+    which ends there. This can make an infinite game finite.
+    """
+    stop_at = convert("stop_at", stop_at, tuple[str, ...])
     if isinstance(env, ModelEnv):
+        if stop_at:
+            raise UserError("This model is explicit already, so `stop_at` has no search to stop.")
         return _of_model_env(env)
     if not isinstance(env, Environment):
         raise UserError(f"Expected an Environment, such as game.env, not {type(env).__name__}.")
@@ -65,8 +78,13 @@ def enumerate_env(
             f"{type(env).__name__} cannot be enumerated: it does not list its starts and its "
             "noise. Measure it by simulation, with `evaluate`."
         )
+    timeless = [atom for atom in env.atoms if atom not in LIFECYCLE_ATOMS]
+    for atom in stop_at:
+        if atom not in timeless:
+            raise UserError(f"Cannot stop at '{atom}': no state has it. {suggest(atom, timeless)}")
     search = _Search(
         env,
+        stop_at,
         convert("max_states", max_states, Count),
         convert("max_transitions", max_transitions, Count),
     )
@@ -80,9 +98,13 @@ def identify(
 ) -> UInt32[Array, "words"]:
     """The environment's key, followed by the bits of the ending and of the labels."""
     timeless = np.array([atom not in LIFECYCLE_ATOMS for atom in env.atoms], bool)
-    bits = jnp.append(terminated, labels & timeless).astype(jnp.uint32)
+    return jnp.concatenate([env.state_key(state), _packed(terminated, labels & timeless)])
+
+
+def _packed(terminated: ArrayLike, labels: ArrayLike) -> UInt32[Array, "words"]:
+    bits = jnp.append(terminated, labels).astype(jnp.uint32)
     words = jnp.pad(bits, (0, -len(bits) % 32)).reshape(-1, 32) << np.arange(32, dtype=np.uint32)
-    return jnp.concatenate([env.state_key(state), words.sum(axis=1, dtype=jnp.uint32)])
+    return words.sum(axis=1, dtype=jnp.uint32)
 
 
 class _Outcomes(NamedTuple):
@@ -123,8 +145,13 @@ def _start_keys(env: Environment, starts: Any) -> Array:
 
 
 class _Search:
-    def __init__(self, env: Environment, max_states: int, max_transitions: int) -> None:
+    def __init__(
+        self, env: Environment, stop_at: tuple[str, ...], max_states: int, max_transitions: int
+    ) -> None:
         self.env, self.max_states, self.max_transitions = env, max_states, max_transitions
+        self.stop_at = stop_at
+        stops = np.array([atom in stop_at for atom in env.atoms], bool)
+        self.ending_bits = np.asarray(jax.jit(_packed)(True, stops))
         starts, chances = jax.device_get(env.reset_support())
         starts = jax.tree.map(lambda x: x[chances > 0], starts)
         example = jax.tree.map(lambda x: x[0], starts)
@@ -142,8 +169,11 @@ class _Search:
         self.starts = self.table.add(np.asarray(_start_keys(env, starts)), starts)
         self.chances = _normalised(chances[chances > 0], "reset_support")
         self.expanded = self.transitions = 0
-        self.live_found, self.live_expanded = len(self.table), 0  # not counting terminal states
-        self.parts: list[tuple[TransitionFunction, np.ndarray, np.ndarray]] = []
+        self.live_found, self.live_expanded = self._live_from(0), 0  # not counting terminal states
+        # The first part is empty, so that there is one even if every start is terminal.
+        self.parts: list[tuple[TransitionFunction, np.ndarray, np.ndarray]] = [
+            (TransitionFunction(1, self.choices), self.starts[:0], np.zeros((0, env.num_agents)))
+        ]
 
     def expand_batch(self) -> None:
         waiting = np.arange(self.expanded, len(self.table))[: 16 * self.batch]
@@ -176,12 +206,16 @@ class _Search:
             {agent: rewards_by_choice(function, states, actions, r) for agent, r in pay.items()},
             env=env,
             env_states=env_states,
-            terminal=bits[:, 0].astype(bool),
+            terminal=self._terminal(np.arange(count)),
             keys=keys,
+            stop_at=self.stop_at,
         )
 
     def _terminal(self, states: np.ndarray) -> np.ndarray:
-        return self.table.rows(states)[0][:, self.words] & 1 == 1
+        return (self.table.rows(states)[0][:, self.words :] & self.ending_bits).any(axis=1)
+
+    def _live_from(self, first: int) -> int:
+        return int((~self._terminal(np.arange(first, len(self.table)))).sum())
 
     def _expand(self, sources: np.ndarray) -> None:
         _, padded = self.table.rows(np.resize(sources, self.batch))
@@ -191,7 +225,7 @@ class _Search:
         after = jax.tree.map(lambda x: x[possible], found.states)
         known = len(self.table)
         successors = self.table.add(found.keys[possible], after)
-        self.live_found += int((~self._terminal(np.arange(known, len(self.table)))).sum())
+        self.live_found += self._live_from(known)
         self.live_expanded += len(sources)
 
         starts = sparse.pointers(possible.sum(axis=2)[found.legal])
@@ -206,7 +240,7 @@ class _Search:
 
     def _check_size(self) -> None:
         # The states that are waiting will have about as many transitions as those before them.
-        expected = self.transitions * self.live_found // self.live_expanded
+        expected = self.transitions * self.live_found // max(self.live_expanded, 1)
         if len(self.table) > self.max_states:
             limit = f"{self.max_states:,} states"
         elif max(self.transitions, expected // 2) > self.max_transitions:
@@ -216,8 +250,8 @@ class _Search:
         raise ModelError(
             f"The game is past the limit of {limit}: the search had found {len(self.table):,} "
             f"states, and {self.transitions:,} transitions from the first {self.expanded:,}. Use "
-            "fewer agents or a smaller map, raise max_states and max_transitions, or measure it "
-            "by simulation with `evaluate`."
+            "fewer agents or a smaller map, raise max_states and max_transitions, end the search "
+            "at some atoms with stop_at, or measure it by simulation with `evaluate`."
         )
 
 

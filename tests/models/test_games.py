@@ -189,6 +189,29 @@ def test_rows_are_told_apart_even_if_their_hashes_collide():
     assert firsts[groups].tolist() == [0, 1, 0]
 
 
+def test_the_search_ends_where_an_atom_of_stop_at_holds():
+    env = jl.make_env("pursuit", **SMALL)
+    whole, cut = enumerated(env), enumerated(env, stop_at=("collision",))
+    hit = cut.labels["collision"]
+
+    assert hit.any()
+    assert (whole.labels["collision_ever"] & ~whole.labels["collision"]).any()
+    np.testing.assert_array_equal(cut.labels["collision_ever"], hit)  # nothing comes after one
+    assert cut.terminal[hit].all()
+    assert all(cut.transitions[state, 0] == {state: 1} for state in np.flatnonzero(hit))
+    assert (~hit).sum() == (~whole.labels["collision_ever"]).sum()
+
+
+def test_stop_at_needs_atoms_of_a_state():
+    env = jl.make_env("pursuit", **SMALL)
+    with pytest.raises(jl.UserError, match=r"Cannot stop at 'colision'.*'collision'"):
+        models.enumerate_env(env, stop_at=["colision"])
+    with pytest.raises(jl.UserError, match="Cannot stop at 'timeout'"):
+        models.enumerate_env(env, stop_at="timeout")
+    with pytest.raises(jl.UserError, match="explicit already"):
+        models.enumerate_env(models.ModelEnv(enumerated(env)), stop_at=["collision"])
+
+
 def test_refusals():
     pursuit = jl.make("pursuit", **SMALL)
     with pytest.raises(models.ModelError, match=r"limit of 10 states: the search had found \d+"):
