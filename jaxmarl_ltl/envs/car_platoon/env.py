@@ -1,0 +1,173 @@
+"""The parameters, rewards and endings of Car Platoon."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
+
+from jaxmarl_ltl._random import pick, uniforms
+from jaxmarl_ltl._settings import Between
+from jaxmarl_ltl.envs.car_platoon import picture
+from jaxmarl_ltl.envs.car_platoon.labeller import LOCAL_ALPHABET, Labeller
+from jaxmarl_ltl.envs.car_platoon.rules import ACCELERATE, BRAKE, COAST, Road
+from jaxmarl_ltl.envs.car_platoon.state import FRONT, REAR, CarPlatoonState, LeadAction
+from jaxmarl_ltl.envs.protocol import NO_LIMIT, Box, Environment, Outcome
+from jaxmarl_ltl.errors import UserError
+
+
+@dataclass(frozen=True)
+class CarPlatoon(Environment[CarPlatoonState, LeadAction]):
+    """Cars follow a randomly driven leader. Agent i drives car i + 1, and owns the gap before it.
+
+    Actions: 0 brakes by 2, 2 accelerates by 2; 1 and anything else coasts.
+    Observation: the agent's velocity, that of the car ahead, and the gap.
+    Reward: minus the gap, less `safety_violation_penalty` while that is not strictly between
+    `min_distance` and `max_distance`. A crash stops both cars for good.
+    Ending: with `terminate_on_violation` such a gap terminates, and `max_cycles` (0 or None for
+    no limit) truncates. Both can happen at once.
+    Atoms, each after `agent_i_`: `gap_safe`, `crashed`, `too_far`, `near_min_gap`,
+    `near_max_gap`, `closing_fast`, `opening_fast`, `safe_to_accelerate_if_front_coasts`,
+    `damaged`, `front_damaged`, `conservative_follow_ok`, `smooth_lead_ok`, and for each integer
+    within the limits `velocity_N`, `front_velocity_N` and `distance_N`, with `m` for minus.
+    """
+
+    version: ClassVar[int] = 1
+    labels_its_start: ClassVar[bool] = True
+    idle_action: ClassVar[int] = COAST
+
+    n_cars: Annotated[int, Between(2, 1000)] = 3
+    min_velocity: float = 0.0
+    max_velocity: float = 4.0
+    min_distance: float = 0.0
+    max_distance: float = 20.0
+    initial_distance: float = 10.0
+    t_act: Annotated[float, Between(0, 10**6)] = 1.0  # bounded, so that gaps stay finite
+    max_cycles: Annotated[int, Between(0, NO_LIMIT)] | None = 100
+    safety_violation_penalty: float = 0.0
+    terminate_on_violation: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for quantity in ("velocity", "distance"):
+            low, high = getattr(self, f"min_{quantity}"), getattr(self, f"max_{quantity}")
+            if low >= high:
+                raise UserError(
+                    f"'min_{quantity}' ({low:g}) must be below 'max_{quantity}' ({high:g})."
+                )
+        if not self.min_velocity <= 0 <= self.max_velocity:
+            raise UserError(
+                f"Cars start at rest, so the range from 'min_velocity' ({self.min_velocity:g}) "
+                f"to 'max_velocity' ({self.max_velocity:g}) must include 0."
+            )
+        if not self.min_distance < self.initial_distance < self.max_distance:
+            raise UserError(
+                f"'initial_distance' ({self.initial_distance:g}) must lie strictly between "
+                f"'min_distance' ({self.min_distance:g}) and 'max_distance' "
+                f"({self.max_distance:g}), or every episode starts in violation."
+            )
+        if self.t_act == 0:
+            raise UserError("'t_act' must be above 0.")
+        _ = self._label  # refuses too many atoms now
+        distances = self.min_distance, self.initial_distance, self.max_distance
+        if len({*np.array(distances, np.float32)}) < 3:
+            raise UserError(
+                f"Gaps are float32, in which 'initial_distance' ({self.initial_distance}) equals "
+                "a limit. Move it further from 'min_distance' and 'max_distance'."
+            )
+
+    @property
+    def road(self) -> Road:
+        return Road(
+            self.min_velocity, self.max_velocity, self.min_distance, self.max_distance, self.t_act
+        )
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return tuple(f"agent_{i}" for i in range(self.n_cars - 1))
+
+    @property
+    def num_actions(self) -> int:
+        return ACCELERATE + 1
+
+    @property
+    def atoms(self) -> tuple[str, ...]:
+        return self._label.atoms
+
+    @property
+    def local_alphabets(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(tuple(f"{agent}_{name}" for name in LOCAL_ALPHABET) for agent in self.agents)
+
+    @property
+    def horizon(self) -> int:
+        return self.max_cycles or NO_LIMIT
+
+    @property
+    def observation_space(self) -> Box:
+        low = float(np.float32(min(self.min_velocity, self.min_distance)))
+        return Box((3,), jnp.float32, low, math.inf)
+
+    def reset(self, key: PRNGKeyArray) -> CarPlatoonState:
+        return CarPlatoonState(
+            velocities=jnp.zeros(self.n_cars, jnp.float32),
+            gaps=jnp.full(self.num_agents, self.initial_distance, jnp.float32),
+            damaged=jnp.zeros(self.n_cars, bool),
+            follow_breach=jnp.zeros(self.num_agents, bool),
+            lead_breach=jnp.zeros(self.num_agents, bool),
+            step=jnp.int32(0),
+        )
+
+    def initial_labels(self, state: CarPlatoonState) -> Bool[Array, "atoms"]:
+        return self._label(state)
+
+    def sample_noise(self, key: PRNGKeyArray, state: CarPlatoonState) -> LeadAction:
+        weights = self.road.leader_weights(state)
+        ticket = pick(uniforms(key, ()), weights.sum()) - weights[BRAKE]
+        return jnp.where(ticket < 0, BRAKE, COAST + (ticket >= weights[COAST])).astype(jnp.int32)
+
+    def transition(
+        self, state: CarPlatoonState, actions: Int[Array, "agents"], noise: LeadAction
+    ) -> tuple[CarPlatoonState, Outcome]:
+        after = self.road.advance(state, actions, noise)
+        violated = ~self.road.safe(after.gaps)
+        return after, Outcome(
+            rewards=-after.gaps - self.safety_violation_penalty * violated,
+            labels=self._label(after),
+            terminated=violated.any() & self.terminate_on_violation,
+            truncated=after.step >= self.horizon,
+        )
+
+    def observe(self, state: CarPlatoonState) -> Float[Array, "agents 3"]:
+        return jnp.stack([state.velocities[REAR], state.velocities[FRONT], state.gaps], axis=1)
+
+    def global_state(self, state: CarPlatoonState) -> Float[Array, "size"]:
+        return jnp.hstack([state.velocities, state.gaps, state.damaged], dtype=jnp.float32)
+
+    def frame(self, state: CarPlatoonState) -> UInt8[Array, "height width 3"]:
+        return picture.frame(self.road, state)
+
+    def legend(self, state: CarPlatoonState) -> dict[str, UInt8[Array, "side side 3"]]:
+        return picture.legend(self.agents)
+
+    def reset_support(self) -> tuple[CarPlatoonState, Float[Array, "1"]]:
+        return jax.tree.map(lambda x: x[None], self.reset(jax.random.key(0))), jnp.ones(1)
+
+    def noise_support(
+        self, state: CarPlatoonState
+    ) -> tuple[Int[Array, "actions"], Float[Array, "actions"]]:
+        weights = self.road.leader_weights(state)
+        return jnp.arange(self.num_actions, dtype=jnp.int32), weights / weights.sum()
+
+    def state_key(self, state: CarPlatoonState) -> UInt32[Array, "words"]:
+        numbers = jnp.concatenate([state.velocities, state.gaps])
+        bits = jnp.where(numbers == 0, 0, numbers.view(jnp.uint32))  # -0.0 is the same state
+        flags = jnp.concatenate([state.damaged, state.follow_breach, state.lead_breach])
+        return jnp.append(bits, jnp.packbits(flags))
+
+    @cached_property
+    def _label(self) -> Labeller:
+        return Labeller(self.road, self.agents)

@@ -1,0 +1,80 @@
+"""The atoms of Car Platoon."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from jaxmarl_ltl.envs.car_platoon.rules import Road
+from jaxmarl_ltl.envs.car_platoon.state import FRONT, REAR, CarPlatoonState
+from jaxmarl_ltl.errors import UserError
+
+LOCAL_ALPHABET = ("gap_safe", "conservative_follow_ok", "smooth_lead_ok")
+
+_FLAGS = (
+    *LOCAL_ALPHABET,
+    "crashed",
+    "too_far",
+    "near_min_gap",
+    "near_max_gap",
+    "closing_fast",
+    "opening_fast",
+    "safe_to_accelerate_if_front_coasts",
+    "damaged",
+    "front_damaged",
+)
+_MOST_ATOMS = 1_000_000
+
+
+class Labeller:
+    """Names the atoms of one platoon, and reads them on a state."""
+
+    def __init__(self, road: Road, agents: tuple[str, ...]) -> None:
+        velocities = _integers(road.min_velocity, road.max_velocity)
+        distances = _integers(road.min_distance, road.max_distance)
+        self._road = road
+        self._values = {"velocity": velocities, "front_velocity": velocities, "distance": distances}
+        each = len(_FLAGS) + sum(values.stop - values.start for values in self._values.values())
+        if each * len(agents) > _MOST_ATOMS:
+            raise UserError(
+                f"Every whole velocity and distance has an atom, which makes over {_MOST_ATOMS:,}. "
+                "Narrow the limits of velocity and distance, or use fewer cars."
+            )
+        numbered = [
+            f"{name}_{value}".replace("-", "m")
+            for name, values in self._values.items()
+            for value in values
+        ]
+        self.atoms = tuple(f"{agent}_{name}" for agent in agents for name in (*_FLAGS, *numbered))
+
+    def __call__(self, state: CarPlatoonState) -> Bool[Array, "atoms"]:
+        road, gaps = self._road, state.gaps
+        flags = {
+            "gap_safe": road.safe(gaps),
+            "conservative_follow_ok": ~state.follow_breach,
+            "smooth_lead_ok": ~state.lead_breach,
+            "crashed": road.crashed(gaps),
+            "too_far": road.too_far(gaps),
+            "near_min_gap": road.tight(gaps),
+            "near_max_gap": road.loose(gaps),
+            "closing_fast": road.closing(state),
+            "opening_fast": road.opening(state),
+            "safe_to_accelerate_if_front_coasts": road.room_to_accelerate(state),
+            "damaged": state.damaged[REAR],
+            "front_damaged": state.damaged[FRONT],
+        }
+        readings = {
+            "velocity": state.velocities[REAR],
+            "front_velocity": state.velocities[FRONT],
+            "distance": gaps,
+        }
+        numbered = [
+            readings[name][:, None] == np.array(values, np.float32)
+            for name, values in self._values.items()
+        ]
+        return jnp.hstack([jnp.stack([flags[name] for name in _FLAGS], axis=1), *numbered]).ravel()
+
+
+def _integers(low: float, high: float) -> range:
+    return range(math.ceil(low), math.floor(high) + 1)
