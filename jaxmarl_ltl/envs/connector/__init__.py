@@ -1,0 +1,5 @@
+"""Connector."""
+
+from jaxmarl_ltl.envs.connector.env import Connector
+
+__all__ = ["Connector"]

@@ -1,0 +1,78 @@
+"""The atoms of Connector."""
+
+import itertools
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from jaxmarl_ltl.envs.connector.state import EMPTY, HEAD, OWNER, TRAIL, ConnectorState, codes
+from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
+
+_MOVES = ("noop", "up", "right", "down", "left")
+_KEEPS, _RESPECTS = "keeps_{}_reserved_route_clear_ok", "respects_{}_reservation_ok"
+_OF_AGENT = (
+    "connected",
+    "blocked",
+    "on_reserved_route",
+    "reserved_route_blocked",
+    "reserved_route_clear_ok",
+    "keeps_reserved_routes_clear_ok",
+    "respects_reservations_ok",
+)
+
+
+def atoms(grid: Grid, agents: Sequence[str]) -> tuple[str, ...]:
+    places = [f"{row}_{column}" for row, column in np.ndindex(grid.rows, grid.columns)]
+    pairs = list(itertools.permutations(agents, 2))
+    return (
+        *(f"{agent}_{fact}" for fact in _OF_AGENT for agent in agents),
+        *(
+            f"{agent}_{duty.format(other)}"
+            for duty in (_KEEPS, _RESPECTS)
+            for agent, other in pairs
+        ),
+        *(f"{agent}_can_{move}" for agent in agents for move in _MOVES),
+        *(f"{agent}_{end}_{at}" for end in ("at", "target") for agent in agents for at in places),
+    )
+
+
+def local_alphabet(agent: str, agents: Sequence[str]) -> tuple[str, ...]:
+    others = [other for other in agents if other != agent]
+    return (
+        f"{agent}_keeps_reserved_routes_clear_ok",
+        *(f"{agent}_{_KEEPS.format(other)}" for other in others),
+        *(f"{anyone}_reserved_route_clear_ok" for anyone in agents),
+        f"{agent}_respects_reservations_ok",
+        *(f"{agent}_{_RESPECTS.format(other)}" for other in others),
+    )
+
+
+def label(grid: Grid, reserved: int, state: ConnectorState) -> Bool[Array, "atoms"]:
+    """In the order of `atoms`. `reserved` is a cell, or `NOWHERE`."""
+    count = len(state.heads)
+    owner = np.arange(count) == OWNER
+    code = EMPTY if reserved == NOWHERE else state.board[reserved]
+    occupying = (code == codes(TRAIL, count)) | (code == codes(HEAD, count))
+    intruding = ~state.connected[OWNER] & occupying & ~owner
+    route_blocked = intruding.any() & owner
+    facts = {
+        "connected": state.connected,
+        "blocked": state.finished & ~state.connected,
+        "on_reserved_route": (state.heads == reserved) & owner,
+        "reserved_route_blocked": route_blocked,
+        "reserved_route_clear_ok": ~route_blocked,
+        "keeps_reserved_routes_clear_ok": ~intruding,
+        "respects_reservations_ok": ~state.breached,
+    }
+    agent, other = np.nonzero(~np.eye(count, dtype=bool))
+    return jnp.concatenate(
+        [
+            *(facts[fact] for fact in _OF_AGENT),
+            *(~(offends[agent] & owner[other]) for offends in (intruding, state.breached)),
+            state.legal.ravel(),
+            grid.occupancy(state.heads).ravel(),
+            grid.occupancy(state.targets).ravel(),
+        ]
+    )
