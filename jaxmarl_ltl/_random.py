@@ -15,6 +15,8 @@ class Stream(enum.IntEnum):
     TRAINING = 0
     EVALUATION = 1
     REPLAY = 2
+    DEVIATION = 3
+    SELECTION = 4
 
 
 def stream_key(seed: int | Array, stream: Stream) -> PRNGKeyArray:

@@ -21,6 +21,10 @@ class ObjectiveWarning(UserWarning):
     """An objective whose verdict cannot depend on what the agents do."""
 
 
+class EvaluationWarning(UserWarning):
+    """A profile of a batch could not be played."""
+
+
 @contextlib.contextmanager
 def located(place: object) -> Iterator[None]:
     """Start the message of any `UserError` with where the mistake is, keeping its class."""

@@ -49,7 +49,7 @@ class JaxMarlEnv:
         step_key, reset_key = jax.random.split(key)
         _, state, rewards, dones, info = self.step_env(step_key, state, actions)
         if reset_state is None:
-            state = replace_if(dones["__all__"], state, self._source.start, reset_key)
+            state = replace_if(dones["__all__"], state, self._source.restart, reset_key, state)
         else:
             state = replace_if(dones["__all__"], state, lambda given: given, reset_state)
         return self.get_obs(state), state, rewards, dones, info
@@ -61,10 +61,14 @@ class JaxMarlEnv:
         if not isinstance(actions, Mapping) or set(actions) != set(self.agents):
             raise UserError(f"Actions must be a dictionary with the keys {self.agents}.")
         joint = jnp.stack([jnp.reshape(actions[agent], ()) for agent in self.agents])
-        state, outcome = self._source.advance(key, state, joint)
+        before, (state, outcome) = state, self._source.advance(key, state, joint)
         info = {"truncated": jnp.full(self.num_agents, outcome.truncated)}
         if game := self._source.game:
-            info["satisfied"] = outcome.done & game.monitors.accepting(state.monitors)
+            info["satisfied"] = outcome.done & game.verdicts(state)
+            if game.safety:
+                info["violation"] = jnp.full(self.num_agents, game.newly_violated(before, state))
+            if state.shield:
+                info["fault"] = jnp.full(self.num_agents, state.shield.fault)
         dones = dict.fromkeys([*self.agents, "__all__"], outcome.done)
         return self.get_obs(state), state, self._by_agent(outcome.rewards), dones, info
 
@@ -72,7 +76,7 @@ class JaxMarlEnv:
         return self._by_agent(self._source.observe(state))
 
     def get_avail_actions(self, state: Any) -> ByAgent:
-        return self._by_agent(self._source.env.action_mask(self._source.env_state(state)))
+        return self._by_agent(self._source.action_mask(state))
 
     def observation_space(self, agent: str) -> Any:
         return self.observation_spaces[agent]

@@ -1,6 +1,7 @@
 """PettingZoo's parallel interface, for compatibility. It steps one episode, from the host."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -18,6 +19,7 @@ from jaxmarl_ltl.adapters.source import Adaptable, Source
 from jaxmarl_ltl.envs import Box, Environment, make_env
 from jaxmarl_ltl.errors import UserError, resolve_name, suggest
 from jaxmarl_ltl.experiments.task_files import load_task
+from jaxmarl_ltl.games.masks import FAULT
 
 
 def to_pettingzoo(
@@ -122,16 +124,19 @@ class _Adapter(SimultaneousEnv):
         if seed is not None or self._key is None:
             entropy = None if seed is None else convert("seed", seed, Annotated[int, Between(0)])
             self._key = np.random.SeedSequence(entropy).generate_state(2)
-        self._key, self._state, seen = _start(self._source, self._key)
+        self._key, self._state, *results = _start(self._source, self._key)
         self.agents = list(self.possible_agents)
-        return self._by_agent(jax.device_get(seen), labels=(), done=False)
+        seen, labels = jax.device_get(results)
+        return self._by_agent(seen, labels, done=False)
 
     def step(self, actions: Mapping[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
         joint = np.array(self._joint_action(actions), np.int32)
-        self._key, self._state, *results = _step(self._source, self._key, self._state, joint)
+        key, state, *results = _step(self._source, self._key, self._state, joint)
+        if self._source.game and state.shield and state.shield.fault:
+            raise UserError(f"The step was not taken. Keep to each 'action_mask'. {FAULT}")
+        self._key, self._state = key, state
         seen, outcome = jax.device_get(results)
-        labels = [self._source.env.atoms[i] for i in np.flatnonzero(outcome.labels)]
-        observations, infos = self._by_agent(seen, labels, outcome.done)
+        observations, infos = self._by_agent(seen, outcome.labels, outcome.done)
         rewards = dict(zip(self.possible_agents, outcome.rewards.tolist(), strict=True))
         terminations, truncations = self._endings(outcome.terminated, outcome.truncated)
         return observations, rewards, terminations, truncations, infos
@@ -153,26 +158,33 @@ class _Adapter(SimultaneousEnv):
 
     def _by_agent(self, seen: Any, labels: Any, done: bool) -> tuple[dict, dict]:
         obs, extras = seen
+        atoms = frozenset(itertools.compress(self._source.env.atoms, labels))
         observations, infos = {}, {}
         for i, agent in enumerate(self.possible_agents):
             observations[agent] = jax.tree.map(np.array, take(obs, i))  # the caller's to change
             own = {
                 name: x.item() if x.ndim == 0 else x.copy() for name, x in take(extras, i).items()
             }
-            infos[agent] = own | {"labels": frozenset(labels)}
+            infos[agent] = own | {"labels": atoms}
             if self._source.game and done:
                 infos[agent]["satisfied"] = own["accepting"]
         return observations, infos
 
 
-def _look(source: Source, state: Any, native_rewards: Array) -> tuple[Any, dict[str, Array]]:
+def _look(
+    source: Source, before: Any, state: Any, native_rewards: Array
+) -> tuple[Any, dict[str, Array]]:
     env_state = source.env_state(state)
     extras = source.env.info(env_state, native_rewards)
-    extras["action_mask"] = source.env.action_mask(env_state).astype(jnp.int8)  # as Gymnasium asks
-    if source.game:
-        accepting = source.game.monitors.accepting(state.monitors)
-        extras |= {"monitor_state": state.monitors, "accepting": accepting}
-        extras["native_reward"] = native_rewards
+    extras["action_mask"] = source.action_mask(state).astype(jnp.int8)  # as Gymnasium asks
+    if game := source.game:
+        extras |= {"accepting": game.verdicts(state), "native_reward": native_rewards}
+        if game.specs:
+            extras["monitor_state"] = state.monitors
+        if state.shield and state.shield.joint_mask is not None:
+            extras["joint_mask"] = jnp.tile(state.shield.joint_mask, (game.num_agents, 1))
+        if game.safety:
+            extras["violation"] = jnp.full(game.num_agents, game.newly_violated(before, state))
     return source.observe(state), extras
 
 
@@ -182,18 +194,22 @@ def _split(key_data: Array) -> tuple[Array, PRNGKeyArray]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _start(source: Source, key_data: Array) -> tuple[Array, Any, Any]:
+def _start(source: Source, key_data: Array) -> tuple[Array, Any, Any, Array]:
     key_data, key = _split(key_data)
-    state = source.start(key)
-    return key_data, state, _look(source, state, jnp.zeros(source.env.num_agents))
+    state, env = source.start(key), source.env
+    seen = _look(source, state, state, jnp.zeros(env.num_agents))
+    labels = env.initial_labels(source.env_state(state)) if env.labels_its_start else jnp.zeros(0)
+    return key_data, source.game.reported(state) if source.game else state, seen, labels
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _step(source: Source, key_data: Array, state: Any, actions: Array) -> tuple[Any, ...]:
     key_data, key = _split(key_data)
-    after, native = source.env.step(key, source.env_state(state), actions)
-    state, outcome = source.game.follow(state, after, native) if source.game else (after, native)
-    return key_data, state, _look(source, state, native.rewards), outcome
+    moved, native = source.env.step(key, source.env_state(state), actions)
+    after, outcome = moved, native
+    if source.game:
+        after, outcome = source.game.follow(source.game.obeying(state, actions), moved, native)
+    return key_data, after, _look(source, state, after, native.rewards), outcome
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -47,13 +47,19 @@ class Source:
         return cls(env, game, flatten)
 
     def start(self, key: PRNGKeyArray) -> Any:
-        return self.game.reset(key)[0] if self.game else self.env.reset(key)
+        return self.game.start(key) if self.game else self.env.reset(key)
+
+    def restart(self, key: PRNGKeyArray, ended: Any) -> Any:
+        return self.game.restart(key, ended.shield) if self.game else self.env.reset(key)
 
     def advance(self, key: PRNGKeyArray, state: Any, actions: ArrayLike) -> tuple[Any, Outcome]:
         return (self.game.advance if self.game else self.env.step)(key, state, actions)
 
     def env_state(self, state: Any) -> Any:
         return state.env if self.game else state
+
+    def action_mask(self, state: Any) -> Array:
+        return (self.game or self.env).action_mask(state)
 
     def observe(self, state: Any) -> PyTree[Array]:
         if self.game:
@@ -72,7 +78,8 @@ class Source:
         if self.game:
             seen = self._shape_at_start(self.game.observe)
             numbered = self.game.options.monitor_encoding == "index"
-            largest = max(self.game.monitors.max_states - 1, 1) if numbered else 1
+            shown = self.game.safety_monitors if self.game.is_safety_task else self.game.monitors
+            largest = max(shown.max_states - 1, 1) if numbered else 1
             monitor = Box(seen.monitor.shape[1:], jnp.float32, high=largest)
             clock = Box(seen.clock.shape[1:], jnp.float32)
             space = _without_empty({"view": space, "monitor": monitor, "clock": clock})

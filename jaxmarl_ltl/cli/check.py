@@ -96,7 +96,7 @@ class Check(Limits):
         )
 
     def _file(self) -> tuple[str, models.ExplicitModel, models.Solution]:
-        self._refuse("a game", "agent", "policy", "preset", "set", "run_seed")
+        self._refuse("a game", "agent", "policy", "preset", "safety", "set", "run_seed")
         if len(self.formula) + (self.reward is not None) != 1:
             raise UserError("Ask about a model file with one --formula, or with --reward.")
         if self.formula:
@@ -123,6 +123,7 @@ class Check(Limits):
     def _game(self) -> tuple[str, models.ExplicitModel, models.Solution]:
         self._refuse("a model file", "nature", "constants", "reward", "until", "discount")
         _, game, profile = self.open(self.source, self.policy)
+        game.require_objectives("`check`")
         if self.horizon is not None:
             if profile:
                 raise UserError("A saved run keeps its own horizon.")

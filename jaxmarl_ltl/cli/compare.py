@@ -10,7 +10,7 @@ import tyro
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions
 from jaxmarl_ltl.experiments.benchmark import game_workload, measure
-from jaxmarl_ltl.reference import compare
+from jaxmarl_ltl.reference.comparison import compare, has_twin
 
 _BATCH = 256
 
@@ -19,7 +19,8 @@ _BATCH = 256
 class Compare(TaskOptions):
     """Step a game beside its plain-Python reference, and report the first difference.
 
-    Both get the same start, actions and noise. The exit status is 1 if they differ.
+    Both get the same start, actions and noise. A safety environment has no such reference, so its
+    monitors are checked against the direct semantics. The exit status is 1 if they differ.
     """
 
     task: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="TASK")]
@@ -37,26 +38,32 @@ class Compare(TaskOptions):
         task = self.load(self.task)
         game = task.make_game()
         result = compare(game, self.steps, seed=self.seed)
-        print(f"Compared. Timing the fast game in {_BATCH} environments.", file=sys.stderr)
-        [speed] = measure({"": game_workload(game)}, envs=_BATCH, steps=64, repeats=3).values()
-        fast, slow = speed.steps_per_second, result.reference_steps_per_second
-        ratio = fast / slow if slow else None
+        fast, ratio, twin = None, None, has_twin(game.env)
+        if twin and (slow := result.reference_steps_per_second):
+            print(f"Compared. Timing the fast game in {_BATCH} environments.", file=sys.stderr)
+            [speed] = measure({"": game_workload(game)}, envs=_BATCH, steps=64, repeats=3).values()
+            fast, ratio = speed.steps_per_second, speed.steps_per_second / slow
 
         if self.json:
             summary: dict[str, Any] = {"task": task.name, "observation": task.observation}
+            summary["scope"] = "rules and monitors" if twin else "monitors"
             summary |= {"mismatches": len(result.differences), **dataclasses.asdict(result)}
             display.print_json(summary | {"fast_steps_per_second": fast, "speed_ratio": ratio})
             return int(bool(result.differences))
 
+        observation = f", {task.observation} observation" if task.observation else ""
+        unsafe = f", {result.violations:,} of them unsafe" if game.safety else ""
         print(
-            f"{task.name}, {task.observation} observation: compared {result.steps:,} steps in "
-            f"{result.episodes:,} episodes."
+            f"{task.name}{observation}: compared {result.steps:,} steps in {result.episodes:,} "
+            f"episodes{unsafe}."
         )
         for difference in result.differences:
             print(f"Difference in {difference}.")
         if not result.differences:
-            print("No difference in state, observation, label, reward, ending or verdict.")
-            unseen = [atom for atom, count in result.atom_counts.items() if not count]
+            checked = "state, observation, label, reward, ending or verdict"
+            print(f"No difference in {checked if twin else 'the monitors'}.")
+            watched = {atom for a in (*game.automata, *game.safety_automata) for atom in a.atoms}
+            unseen = [a for a, n in result.atom_counts.items() if not n and (twin or a in watched)]
             print(f"Atoms that were never true: {', '.join(unseen) or 'none'}.")
         if ratio:
             print(f"Steps a second: {fast:,.0f} against {slow:,.0f}, a ratio of {ratio:,.0f}.")

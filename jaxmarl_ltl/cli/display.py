@@ -1,18 +1,12 @@
-"""Results for people on standard output, and progress on standard error."""
+"""Results for people, on standard output."""
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-from jaxmarl_ltl.evaluation import Satisfaction
+from jaxmarl_ltl.evaluation import Performance, Satisfaction
 from jaxmarl_ltl.experiments import Evaluation, Run
-from jaxmarl_ltl.experiments.training import Observer
-from jaxmarl_ltl.learners.loop import CurvePoint
 
 _BOUNDS = {"clopper_pearson": "Clopper-Pearson", "hoeffding": "Hoeffding"}
 
@@ -29,16 +23,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def run_json(run: Run, evaluation: Evaluation) -> dict[str, Any]:
+def run_json(run: Run) -> dict[str, Any]:
     return {
         "task": run.task.name,
         "preset": run.task.preset,
         "observation": run.task.observation,
         "reward_mode": run.task.game.reward_mode,
+        "exploring_starts": run.task.training.exploring_starts,
         "algorithm": run.algorithm,
         "path": str(run.path),
         "env_steps": run.env_steps,
-        **evaluation.to_json(),
     }
 
 
@@ -46,14 +40,47 @@ def describe_run(run: Run) -> str:
     task, options = run.task, run.task.game
     preset = f" ({task.preset} preset)" if task.preset else ""
     shaping = f" ({options.handcrafted})" if options.reward_mode == "handcrafted" else ""
-    observation = f", {task.observation} observation" if task.observation else ""
-    return (
-        f"{task.name}{preset}: {run.algorithm}, {run.env_steps:,} steps per seed, "
-        f"{options.reward_mode} reward{shaping}{observation}"
-    )
+    facts = [run.algorithm, f"{run.env_steps:,} steps per seed"]
+    if not run.game.is_safety_task or options.handcrafted != "native":
+        facts.append(f"{options.reward_mode} reward{shaping}")
+    if task.observation:
+        facts.append(f"{task.observation} observation")
+    if share := task.training.exploring_starts:
+        facts.append(f"exploring starts in {share:.0%} of training episodes")
+    return f"{task.name}{preset}: {', '.join(facts)}"
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
+    print_safety(evaluation.safety)
+    if isinstance(evaluation.random_play, Satisfaction):
+        _print_satisfaction(evaluation)
+    if evaluation.safety:
+        results: dict[Any, Any] = {**evaluation.seeds, "random play": evaluation.random_play}
+        print_violations(results, evaluation.training_violations)
+
+
+def print_safety(formulas: Sequence[str]) -> None:
+    for formula in formulas:
+        print(f"  safety: {formula}")
+
+
+def print_violations(results: Mapping[Any, Any], in_training: Mapping[Any, int]) -> None:
+    """Beside the team's return, if the results have one."""
+    rows, first = [], next(iter(results.values()))
+    for name, result in results.items():
+        row = {"seed": name}
+        if isinstance(result, Performance):
+            error = result.team_return_error
+            row["team return"] = f"{result.team_return:.3f}"
+            row["standard error"] = "-" if error is None else f"{error:.3f}"
+        row["in evaluation"] = f"{result.violations:,}"
+        row["in training"] = f"{in_training[name]:,}" if name in in_training else "-"
+        rows.append(row)
+    print(f"\nEpisodes with a violation, of {first.episodes:,} fresh ones and of those trained on")
+    print_table(list(rows[0]), (list(row.values()) for row in rows))
+
+
+def _print_satisfaction(evaluation: Evaluation) -> None:
     baseline, seeds = evaluation.random_play, evaluation.seeds
     print_objectives(baseline)
     print_table(
@@ -83,13 +110,13 @@ def print_objectives(result: Satisfaction) -> None:
 
 
 def agent_rows(result: Satisfaction) -> list[list[Any]]:
-    """Agent, satisfaction, interval, threshold, certified. Intervals are rounded outwards."""
+    """Agent, satisfaction, interval, threshold, certified."""
     columns = result.specs, result.satisfaction, result.intervals, result.certificate().passed
     return [
         [
             spec.agent_id,
             f"{estimate:.4f}",
-            f"[{math.floor(lower * 1e4) / 1e4:.4f}, {math.ceil(upper * 1e4) / 1e4:.4f}]",
+            outwards(lower, upper),
             f"{spec.comparator} {spec.threshold:g}",
             "yes" if passed else "no",
         ]
@@ -97,39 +124,5 @@ def agent_rows(result: Satisfaction) -> list[list[Any]]:
     ]
 
 
-class ProgressBar(Observer):
-    """A live bar in a terminal, and a line for each tenth of the budget in a log."""
-
-    def __init__(self, total_steps: int) -> None:
-        self.total_steps = total_steps
-        self.console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
-        self.progress = Progress(
-            TimeElapsedColumn(),
-            BarColumn(bar_width=20),
-            TextColumn("{task.description}"),
-            console=self.console,
-            transient=True,
-            refresh_per_second=4,
-            disable=not self.console.is_terminal,
-        )
-        self.bar = self.progress.add_task("", total=total_steps)
-        self.tenths_logged = 0
-        self.latest = ""
-
-    def stage(self, name: str) -> None:
-        self._show(name, log=True)
-
-    def trained(self, point: CurvePoint) -> None:
-        satisfaction = point.values["satisfaction"]
-        if not np.isnan(satisfaction).all():  # long episodes do not end in every chunk
-            self.latest = f", satisfaction {np.nanmean(satisfaction):.3f}"
-        text = f"Training: {point.env_steps:,} steps{self.latest}"
-        tenths = 10 * point.env_steps // self.total_steps
-        self.progress.update(self.bar, completed=point.env_steps)
-        self._show(text, log=tenths > self.tenths_logged)
-        self.tenths_logged = tenths
-
-    def _show(self, text: str, *, log: bool) -> None:
-        self.progress.update(self.bar, description=text)
-        if log and self.progress.disable:
-            self.console.print(text)
+def outwards(lower: float, upper: float) -> str:
+    return f"[{math.floor(lower * 1e4) / 1e4:.4f}, {math.ceil(upper * 1e4) / 1e4:.4f}]"

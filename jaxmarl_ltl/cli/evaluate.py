@@ -1,22 +1,28 @@
 """`jaxmarl-ltl evaluate`."""
 
 import dataclasses
+import itertools
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
 import tyro
 
+from jaxmarl_ltl._settings import Seed, convert
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions
 from jaxmarl_ltl.errors import UserError, resolve_name
-from jaxmarl_ltl.evaluation import evaluate_policies
-from jaxmarl_ltl.experiments import evaluate, load_run
+from jaxmarl_ltl.evaluation import Performance
+from jaxmarl_ltl.evaluation.batch import measure
+from jaxmarl_ltl.experiments import evaluate, evaluate_runs, load_run
 from jaxmarl_ltl.games import uniform_policy
 
 
 @dataclass(frozen=True)
 class Evaluate(TaskOptions):
-    """Measure saved runs again, or measure random play on a task."""
+    """Measure saved runs again, or measure random play on a task.
+
+    With --checkpoints, --formula or --safety, the runs must be of one game, and share a table.
+    """
 
     runs: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN")] = ()
     """Run folders, or with --policy, tasks."""
@@ -24,7 +30,7 @@ class Evaluate(TaskOptions):
     _: KW_ONLY
 
     policy: Annotated[str | None, tyro.conf.arg(metavar="uniform")] = None
-    """Measure uniform random play. Only then do --preset, --formula and --set apply."""
+    """Measure uniform random play. Only then do --preset and --set apply."""
 
     episodes: Number = None
     """How many episodes, in place of the task's number."""
@@ -35,23 +41,46 @@ class Evaluate(TaskOptions):
     bound: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
     """clopper_pearson or hoeffding, in place of the task's."""
 
-    def __call__(self) -> None:
+    checkpoints: bool = False
+    """Measure every checkpoint that the runs have kept. They need not be finished."""
+
+    def __call__(self) -> int:
         if not self.runs:
             raise UserError("Name a run folder, or a task together with `--policy uniform`.")
-        results = self._saved_runs() if self.policy is None else self._uniform_play(self.policy)
+        if self.policy is not None:
+            if self.checkpoints:
+                raise UserError("--checkpoints needs run folders, and not --policy.")
+            results = self._uniform_play(self.policy)
+        elif self.preset or self.set:
+            raise UserError("A saved run keeps its own task, so --preset and --set need --policy.")
+        elif self.checkpoints or self.formula or self.safety:
+            results = self._one_table()
+        else:
+            results = self._saved_runs()
         if self.json:
             display.print_json({"runs": results})
+        return int(any(row.get("error") for result in results for row in result["seeds"]))
+
+    def _one_table(self) -> list[dict[str, Any]]:
+        given = self.overrides(episodes=self.episodes, bound=self.bound)
+        rows = evaluate_runs(self.runs, all_checkpoints=self.checkpoints, seed=self.seed, **given)
+        if not self.json:
+            display.print_table(
+                ["run", "seed", "steps", "result"],
+                ([r.run.path, r.seed, f"{r.env_steps:,}", _in_words(r.result)] for r in rows),
+            )
+        scored = {name: given[name] for name in ("formula", "safety") if name in given}
+        return [
+            display.run_json(run) | scored | {"seeds": [row.to_json() for row in own]}
+            for run, own in itertools.groupby(rows, lambda row: row.run)
+        ]
 
     def _saved_runs(self) -> list[dict[str, Any]]:
-        if self.preset or self.formula or self.set:
-            raise UserError(
-                "A saved run keeps its own task, so --preset, --formula and --set need --policy."
-            )
         given: dict[str, Any] = {"seed": self.seed, "bound": self.bound}
         results = []
         for run in [load_run(path) for path in self.runs]:  # a bad path fails before any work
             evaluation = evaluate(run, self.episodes, **given)
-            results.append(display.run_json(run, evaluation))
+            results.append(display.run_json(run) | evaluation.to_json())
             if not self.json:
                 print(f"{run.path}\n{display.describe_run(run)}")
                 display.print_evaluation(evaluation)
@@ -65,14 +94,29 @@ class Evaluate(TaskOptions):
         for task, game in [(task, task.make_game()) for task in tasks]:
             settings = dataclasses.asdict(task.evaluation)
             profile = [uniform_policy()] * game.num_agents
-            [result] = evaluate_policies(game, [profile], seed=self.seed, **settings)
+            result = measure(game, profile, task.evaluation, convert("seed", self.seed, Seed))
             results.append(
                 {"task": task.name, "policy": "uniform", **settings, "seeds": [result.to_json()]}
             )
             if not self.json:
                 print(f"{task.name}: uniform random play")
-                display.print_objectives(result)
-                header = ["agent", "satisfaction", "interval", "threshold", "certified"]
-                display.print_table(header, display.agent_rows(result))
+                display.print_safety(game.safety)
+                if game.specs:
+                    display.print_objectives(result)
+                    header = ["agent", "satisfaction", "interval", "threshold", "certified"]
+                    display.print_table(header, display.agent_rows(result))
+                if game.safety:
+                    display.print_violations({"random play": result}, {})
                 print()
         return results
+
+
+def _in_words(result: Any) -> str:
+    if result.error:
+        return f"failed: {result.error.splitlines()[0]}"
+    if isinstance(result, Performance):
+        text = f"team return {result.team_return:.3f}"
+    else:
+        text = f"satisfaction {', '.join(f'{share:.4f}' for share in result.satisfaction)}"
+    unsafe = "" if result.violations is None else f"; {result.violations:,} unsafe"
+    return f"{text}{unsafe} in {result.episodes:,} episodes"

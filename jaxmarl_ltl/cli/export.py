@@ -34,6 +34,7 @@ class Export(Limits):
 
     def __call__(self) -> None:
         name, game, profile = self.open(self.source, self.policy)
+        game.require_objectives("`export`")
         if self.policy is not None and resolve_name("policy", self.policy, ["uniform"]):
             profile = [uniform_policy()] * game.num_agents
         path = destination(self.out, name, ".drn")

@@ -54,6 +54,9 @@ class TaskOptions(Output):
     formula: Annotated[tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="F")] = ()
     """Replace the objective: once per agent, or once for all, with {agent} for the name."""
 
+    safety: Annotated[tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="F")] = ()
+    """Replace the safety formula. Several must all hold; {agent} stands for every agent."""
+
     set: Annotated[
         tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="KEY=VALUE")
     ] = ()
@@ -61,15 +64,17 @@ class TaskOptions(Output):
 
     def load(self, task: str, algorithm: str | None = None, **flags: Any) -> Task:
         """The task with these options, and with any flags that are not None."""
+        return load_task(task, self.preset, self.overrides(**flags), algorithm)
+
+    def overrides(self, **flags: Any) -> dict[str, Any]:
         overrides = {}
         for assignment in self.set:
             key, equals, text = (part.strip() for part in assignment.partition("="))
             if not equals:
                 raise UserError(f"--set takes KEY=VALUE, not '{assignment}'.")
             overrides[key] = parse_value(text)
-        flags["formula"] = self.formula or None
-        overrides |= {name: value for name, value in flags.items() if value is not None}
-        return load_task(task, self.preset, overrides, algorithm)
+        flags |= {"formula": self.formula or None, "safety": self.safety or None}
+        return overrides | {name: value for name, value in flags.items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,22 +86,26 @@ class PlayOptions(TaskOptions):
 
     def open(self, source: str, policy: str | None) -> tuple[str, Game, list[Policy] | None]:
         """The task's name, its game, and for a run its policies."""
-        folder = Path(source).expanduser()
-        # A task wins over a folder that merely has its name.
-        is_task = not folder.is_dir() or source.lower() in map(str.lower, task_ids())
-        if is_task and not (folder / runs.MANIFEST).is_file():
+        if is_task(source):
             task = self.load(source)
             if self.run_seed is not None:
                 raise UserError(f"--run-seed needs a run folder, and '{source}' is a task.")
             return task.name, task.make_game(), None
-        if self.preset or self.formula or self.set or policy:
+        if self.preset or self.overrides() or policy:
             raise UserError(
-                "A saved run keeps its own task and policies, so --preset, --formula, --set and "
-                "--policy do not apply."
+                "A saved run keeps its own task and policies, so --preset, --formula, --safety, "
+                "--set and --policy do not apply."
             )
-        run = runs.load_run(folder)
+        run = runs.load_run(source)
         run.check_rules()
         return run.task.name, run.game, run.profile(convert("run-seed", self.run_seed, Seed | None))
+
+
+def is_task(source: str) -> bool:
+    """As against a run. A task wins over a folder that merely has its name."""
+    folder = Path(source).expanduser()
+    named = not folder.is_dir() or source.lower() in map(str.lower, task_ids())
+    return named and not (folder / runs.MANIFEST).is_file()
 
 
 def destination(out: Path | None, task: str, suffix: str) -> Path:

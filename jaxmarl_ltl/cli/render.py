@@ -61,12 +61,17 @@ class Render(PlayOptions):
         except OSError as error:
             raise UserError(f"Cannot write the GIF to {path}: {error.strerror}.") from None
 
-        played, monitors = len(replay.moments) - 1, replay.moments[-1].monitors
-        verdicts = [a.accepting[q] for a, q in zip(game.automata, monitors, strict=True)]
+        played, last = len(replay.moments) - 1, replay.moments[-1]
+        verdicts = [a.accepting[q] for a, q in zip(game.automata, last.monitors, strict=True)]
+        judged, violated = replay.finished and bool(game.specs), not all(last.safe)
         if self.json:
-            satisfied = verdicts if replay.finished else None
-            display.print_json({"path": str(path), "steps": played, "satisfied": satisfied})
-        elif replay.finished:
-            print(f"{path}: {played} steps, {sum(verdicts)} of {len(verdicts)} formulas satisfied.")
-        else:
-            print(f"{path}: the first {played} steps. Raise --steps to see the end.")
+            result = {"path": str(path), "steps": played, "satisfied": verdicts if judged else None}
+            display.print_json(result | {"violated": violated})
+            return
+        facts = [f"{played} steps" if replay.finished else f"the first {played} steps"]
+        facts += [f"{sum(verdicts)} of {len(verdicts)} formulas satisfied"] * judged
+        facts += ["safety violated" if violated else "no violation"] * bool(game.safety)
+        print(
+            f"{path}: {', '.join(facts)}."
+            + " Raise --steps to see the end." * (not replay.finished)
+        )

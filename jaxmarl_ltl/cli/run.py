@@ -8,6 +8,7 @@ import tyro
 
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions
+from jaxmarl_ltl.cli.progress import ProgressBar
 from jaxmarl_ltl.experiments import runs
 from jaxmarl_ltl.experiments.driver import complete_run, plan_run
 from jaxmarl_ltl.experiments.training import Recording
@@ -15,7 +16,7 @@ from jaxmarl_ltl.experiments.training import Recording
 
 @dataclass(frozen=True)
 class Train(TaskOptions):
-    """Train agents on a task, then measure how often each one's formula holds."""
+    """Train agents on a task, then measure their satisfaction, or return and violations."""
 
     task: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="TASK")]
     """A task id, an environment (for its default task), a TOML file or a model file. See `list`."""
@@ -63,13 +64,13 @@ class Train(TaskOptions):
         if stored:
             print(f"{run.path} already holds this run; showing its stored result.", file=sys.stderr)
         else:
-            bar = display.ProgressBar(run.env_steps)
+            bar = ProgressBar(run.env_steps, shows_return=run.game.is_safety_task)
             with bar.progress:
                 complete_run(run, recording, bar)
 
         evaluation, seconds = run.evaluation, run.seconds
         if self.json:
-            result = display.run_json(run, evaluation)
+            result = display.run_json(run) | evaluation.to_json()
             display.print_json(result | {"seconds": seconds, "stored": stored})
             return
         print(display.describe_run(run))

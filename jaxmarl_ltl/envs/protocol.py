@@ -71,6 +71,9 @@ class Environment(Settings, ABC, Generic[State, Noise]):
     horizon_parameter: ClassVar[str] = "max_cycles"
     """The parameter that `with_horizon` sets."""
 
+    view_parameters: ClassVar[tuple[str, ...]] = ()
+    """The parameters that change what agents observe, and nothing else."""
+
     @property
     @abstractmethod
     def agents(self) -> tuple[str, ...]:
@@ -99,6 +102,11 @@ class Environment(Settings, ABC, Generic[State, Noise]):
         """The same environment with another step limit."""
         changes: dict[str, Any] = {self.horizon_parameter: steps}
         return dataclasses.replace(self, **changes)
+
+    def with_view_of(self, other: Self) -> Self:
+        """The same rules, observed as `other` is."""
+        view = {name: getattr(other, name) for name in self.view_parameters}
+        return dataclasses.replace(self, **view)
 
     @property
     @abstractmethod
@@ -166,6 +174,11 @@ class Environment(Settings, ABC, Generic[State, Noise]):
         """Wider alphabets, for finding out which atoms a contract would need."""
         return self.local_alphabets
 
+    @property
+    def placeholders(self) -> Mapping[str, tuple[str, ...]]:
+        """Names besides `{agent}` that a safety template may use, with what each stands for."""
+        return {}
+
     def info(self, state: State, rewards: Float[Array, "agents"]) -> dict[str, Array]:
         """Extras for an adapter's `infos`, each with a leading agent axis."""
         return {}
@@ -185,6 +198,10 @@ class Environment(Settings, ABC, Generic[State, Noise]):
     def exploring_reset(self, key: PRNGKeyArray) -> State:
         """A start anywhere in the game, for training only."""
         raise NotImplementedError(f"{type(self).__name__} has no exploring starts.")
+
+    def elapsed(self, state: Any) -> Int[Array, ""]:
+        """The clock of an exploring start."""
+        return state.step
 
     def reset_support(self) -> tuple[State, Float[Array, "outcomes"]]:
         """Every start, stacked, with its probability. Padding has probability 0."""

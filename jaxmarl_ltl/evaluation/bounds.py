@@ -23,3 +23,9 @@ def interval(successes: int, trials: int, tail: float, bound: Bound) -> Interval
         return float(betaincinv(count, trials - count + 1, tail)) if count else 0.0
 
     return Interval(lower(successes), 1 - lower(trials - successes))
+
+
+def paired_interval(better: int, worse: int, trials: int, tail: float, bound: Bound) -> Interval:
+    """Bounds on P(better) - P(worse), from the pairs of outcomes that differ in each way."""
+    gained, lost = (interval(count, trials, tail / 2, bound) for count in (better, worse))
+    return Interval(gained.lower - lost.upper, gained.upper - lost.lower)

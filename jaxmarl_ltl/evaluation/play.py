@@ -1,115 +1,141 @@
-"""Playing frozen policies and reading the monitors' verdicts."""
+"""Playing frozen policies, and recording how each episode went."""
 
 import dataclasses
-import functools
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxmarl_ltl._batching import replace_if
-from jaxmarl_ltl._random import Stream, stream_key
-from jaxmarl_ltl._settings import Seed, convert
+from jaxmarl_ltl.envs.protocol import NO_LIMIT
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.evaluation.bounds import Bound
-from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings, Satisfaction
 from jaxmarl_ltl.games import Game, GameState, Policy
-from jaxmarl_ltl.games.policy import act_together, fresh_carries
+from jaxmarl_ltl.games.masks import FAULT
+from jaxmarl_ltl.games.match import Match, Minds
 
 _LANES = 256  # episodes in flight
 _EPISODES_PER_CALL = 64 * _LANES
 
 
-def evaluate_policies(
-    game: Game,
-    profiles: Sequence[Sequence[Policy]],
-    *,
-    episodes: int = EvaluationSettings.episodes,
-    seed: int = 0,
-    bound: Bound = EvaluationSettings.bound,
-    error_level: float = EvaluationSettings.error_level,
-) -> list[Satisfaction]:
-    """Play exactly `episodes` episodes with each profile, which is one policy per agent.
+class Records(NamedTuple):
+    """Of some consecutive episodes."""
 
-    Keys derive from (seed, episode, step, agent), in a stream that training never uses, so all
-    profiles meet the same starts and the same chance. Rewards play no part.
-    """
-    settings = EvaluationSettings(episodes, bound, error_level)
-    key = stream_key(convert("seed", seed, Seed), Stream.EVALUATION)
-    seated = [_seat(profile, game) for profile in profiles]
-    game = game.ending_when_settled()
-    return [
-        Satisfaction(tuple(game.specs), _count(game, profile, key, settings.episodes), settings)
-        for profile in seated
-    ]
+    verdicts: Any  # [episodes, agents]
+    violated: Any  # [episodes]
+    returns: Any  # [episodes, agents], in a safety task alone
+    length: Any  # [episodes], likewise
+    masking: Any  # [episodes, 2], under a shield: how many actions were legal, and how many masked
 
 
-def _seat(profile: Sequence[Policy], game: Game) -> tuple[Policy, ...]:
-    is_profile = isinstance(profile, Sequence) and all(isinstance(p, Policy) for p in profile)
-    if not is_profile or len(profile) != game.num_agents:
+def check_playable(game: Game) -> None:
+    if game.env.horizon == NO_LIMIT:
         raise UserError(
-            f"Each profile must be a list of {game.num_agents} Policy objects, one per agent, "
-            "and `profiles` a list of such lists."
+            f"Evaluation plays episodes to their end, so '{game.env.horizon_parameter}' must "
+            "set a step limit."
         )
-    carries = zip(profile, fresh_carries(profile), strict=True)
-    return tuple(dataclasses.replace(policy, init_carry=carry) for policy, carry in carries)
 
 
-def _count(
-    game: Game, profile: tuple[Policy, ...], key: PRNGKeyArray, episodes: int
-) -> dict[str, int]:
-    patterns: Counter[str] = Counter()
+def play(
+    game: Game, profile: Sequence[Policy], key: PRNGKeyArray, episodes: int
+) -> Iterator[Records]:
+    """Exactly that many episodes from the true start, in parts of bounded size.
+
+    Keys derive from (key, episode, step, agent), so all profiles meet the same starts and the
+    same chance.
+    """
+    check_playable(game)
+    # Once every verdict is settled, the rest of an episode matters only to a safety formula.
+    game = dataclasses.replace(game, ends_when_settled=not game.safety, exploring_starts=0.0)
+    match = Match.of(game, profile)
+    _check_parameters(match)
+    match = jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, match)
     for first in range(0, episodes, _EPISODES_PER_CALL):
         count = min(_EPISODES_PER_CALL, episodes - first)
-        verdicts = np.asarray(_play(game, profile, key, first, count))[:count]
-        for row, times in zip(*np.unique(verdicts, axis=0, return_counts=True), strict=True):
-            patterns["".join("01"[int(held)] for held in row)] += int(times)
-    return dict(sorted(patterns.items()))
+        records, wrong = jax.device_get(_play(match, key, first, count))
+        if wrong[:-1].any():
+            raise UserError(
+                f"The policy of {game.agents[wrong.argmax()]} chose an action outside 0 to "
+                f"{game.num_actions - 1}."
+            )
+        if wrong[-1]:
+            raise UserError(FAULT)
+        yield Records(*(None if column is None else column[:count] for column in records))
+
+
+def _check_parameters(match: Match) -> None:
+    for agent, policy in zip(match.game.agents, match.profile, strict=True):
+        leaves = (x for x in jax.tree.leaves(policy.params) if np.ndim(x) or isinstance(x, float))
+        if any(
+            jnp.issubdtype(jnp.result_type(x), jnp.floating) and np.isnan(x).any() for x in leaves
+        ):
+            raise UserError(f"The policy of {agent} has parameters that are NaN.")
 
 
 class _Lane(NamedTuple):
     episode: Int[Array, ""]
     key: PRNGKeyArray
     state: GameState
-    carries: tuple[Any, ...]
+    minds: Minds
+    returns: Array
+    masking: Array
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _play(
-    game: Game, profile: tuple[Policy, ...], key: PRNGKeyArray, first: Array, count: Array
-) -> Bool[Array, "episodes agents"]:
-    """The verdicts of episodes `first` to `first + count`, padded.
+@jax.jit
+def _play(match: Match, key: PRNGKeyArray, first: Array, count: Array) -> tuple[Records, Array]:
+    """Episodes `first` to `first + count`, padded, and what went wrong: for each agent whether it
+    chose an unknown action, and then whether the shield faulted.
 
     Each lane plays its own fixed share of the episodes to their end, one after another. Taking
     whichever episodes finish first would favour short ones.
     """
+    game, agents = match.game, match.game.num_agents
 
-    def start(episode: Array, key: PRNGKeyArray, first: Array, carries: Any) -> _Lane:
+    def start(episode: Array, key: PRNGKeyArray, first: Array, match: Match) -> _Lane:
         reset_key, play_key = jax.random.split(jax.random.fold_in(key, first + episode))
-        return _Lane(episode, play_key, game.reset(reset_key)[0], carries)
+        return _Lane(episode, play_key, *match.start(reset_key), jnp.zeros(agents), jnp.zeros(2))
 
-    fresh = key, first, tuple(policy.init_carry for policy in profile)
+    fresh = key, first, match.without_parameters()
 
-    def step(lane: _Lane) -> tuple[_Lane, Array, Array]:
-        keys = jax.random.split(jax.random.fold_in(lane.key, lane.state.step), len(profile) + 1)
-        actions, carries = act_together(game, profile, lane.carries, lane.state, keys[1:])
-        state, outcome = game.advance(keys[0], lane.state, actions)
+    def record(lane: _Lane) -> Records:
+        returns, length = (lane.returns, lane.state.step) if game.is_safety_task else (None, None)
+        masking = lane.masking if game.shield else None
+        return Records(
+            game.verdicts(lane.state), game.violated(lane.state), returns, length, masking
+        )
+
+    def step(lane: _Lane) -> tuple[_Lane, Array, Records, Array]:
+        keys = jax.random.split(jax.random.fold_in(lane.key, lane.state.step), agents + 1)
+        actions, minds = match.act(lane.state, lane.minds, keys[1:])
+        state, minds, outcome = match.advance(keys[0], lane.state, minds, actions)
         row = jnp.where(outcome.done, lane.episode, _EPISODES_PER_CALL)  # dropped unless it ended
-        lane = _Lane(lane.episode, lane.key, state, carries)
-        lane = replace_if(outcome.done, lane, start, lane.episode + _LANES, *fresh)
-        return lane, row, game.monitors.accepting(state.monitors)
+        masking, fault = lane.masking, jnp.bool_(False)
+        if lane.state.shield and state.shield:
+            masking += lane.state.shield.counts(game.env.action_mask(lane.state.env))
+            fault = state.shield.fault
+        played = _Lane(
+            lane.episode, lane.key, state, minds, lane.returns + outcome.rewards, masking
+        )
+        lane = replace_if(outcome.done, played, start, lane.episode + _LANES, *fresh)
+        return (
+            lane,
+            row,
+            record(played),
+            jnp.append((actions < 0) | (actions >= game.num_actions), fault),
+        )
 
-    def step_all(carry: tuple[_Lane, Array]) -> tuple[_Lane, Array]:
-        lanes, rows, held = jax.vmap(step)(carry[0])
-        return lanes, carry[1].at[rows].set(held, mode="drop")
+    def step_all(carry: tuple[_Lane, Records, Array]) -> tuple[_Lane, Records, Array]:
+        lanes, rows, new, wrong = jax.vmap(step)(carry[0])
+        records = jax.tree.map(lambda old, x: old.at[rows].set(x, mode="drop"), carry[1], new)
+        return lanes, records, carry[2] | wrong.any(axis=0)
 
-    def unfinished(carry: tuple[_Lane, Array]) -> Array:
+    def unfinished(carry: tuple[_Lane, Records, Array]) -> Array:
         return (carry[0].episode < count).any()
 
     lanes = jax.vmap(lambda episode: start(episode, *fresh))(jnp.arange(_LANES))
-    verdicts = jnp.zeros((_EPISODES_PER_CALL, game.num_agents), bool)
-    return jax.lax.while_loop(unfinished, step_all, (lanes, verdicts))[1]
+    blank = jax.tree.map(
+        lambda x: jnp.zeros((_EPISODES_PER_CALL, *x.shape[1:]), x.dtype), jax.vmap(record)(lanes)
+    )
+    return jax.lax.while_loop(unfinished, step_all, (lanes, blank, jnp.zeros(agents + 1, bool)))[1:]

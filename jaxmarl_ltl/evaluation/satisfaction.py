@@ -1,12 +1,18 @@
 """How often each objective held, and what that proves."""
 
-from collections.abc import Mapping
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
 
 from jaxmarl_ltl._settings import Between, Count, Settings
 from jaxmarl_ltl.evaluation.bounds import Bound, Interval, interval
-from jaxmarl_ltl.games import SpecPair
+from jaxmarl_ltl.evaluation.play import Records
+from jaxmarl_ltl.evaluation.tally import SafetyTally, safety_json
+from jaxmarl_ltl.games import Game, SpecPair
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,23 @@ class Satisfaction:
     specs: tuple[SpecPair, ...]
     patterns: Mapping[str, int]
     settings: EvaluationSettings
+    violations: int | None = None  # episodes that broke the game's safety formula, if it has one
+    masked_share: float | None = None  # of the legal actions, under a shield
+
+    error: ClassVar[None] = None
+
+    @classmethod
+    def of(
+        cls, game: Game, parts: Iterable[Records], settings: EvaluationSettings
+    ) -> "Satisfaction":
+        patterns, tally = Counter[str](), SafetyTally()
+        for part in tally.counting(parts):
+            for row, times in zip(
+                *np.unique(part.verdicts, axis=0, return_counts=True), strict=True
+            ):
+                patterns["".join("01"[int(held)] for held in row)] += int(times)
+        safety = tally.violations if game.safety else None, tally.masked_share
+        return cls(tuple(game.specs), dict(sorted(patterns.items())), settings, *safety)
 
     @property
     def episodes(self) -> int:
@@ -68,18 +91,30 @@ class Satisfaction:
         tail = self.settings.error_level / (len(self.specs) * profiles)
         if self.settings.bound == "hoeffding":
             tail /= 2  # as published: two-sided, although a threshold needs only one side
-        bounds, margins, passed = [], [], []
-        for spec, (lower, upper) in zip(self.specs, self._intervals(tail), strict=True):
-            margin = lower - spec.threshold if spec.maximises else spec.threshold - upper
-            bounds.append(lower if spec.maximises else upper)
-            margins.append(margin)
-            passed.append(margin >= 0 if spec.comparator.endswith("=") else margin > 0)
-        return Certificate(tuple(bounds), tuple(margins), tuple(passed))
+        pairs = list(zip(self.specs, self._intervals(tail), strict=True))
+        margins, passed = zip(*(spec.margin(*bounds) for spec, bounds in pairs), strict=True)
+        bounds = tuple(own.lower if spec.maximises else own.upper for spec, own in pairs)
+        return Certificate(bounds, margins, passed)
+
+    @staticmethod
+    def summary(results: Sequence["Satisfaction"]) -> dict[str, Any]:
+        """`certified_together` counts certificates that hold all at once."""
+        by_agent = list(zip(*(result.satisfaction for result in results), strict=True))
+        return {
+            "mean": [statistics.fmean(values) for values in by_agent],
+            "worst": [
+                min(values) if spec.maximises else max(values)
+                for spec, values in zip(results[0].specs, by_agent, strict=True)
+            ],
+            "certified": sum(result.certificate().certified for result in results),
+            "certified_together": sum(r.certificate(len(results)).certified for r in results),
+        }
 
     def to_json(self) -> dict[str, Any]:
         certificate = self.certificate()
         all_lower = all(spec.maximises for spec in self.specs)
         return {
+            **safety_json(self.violations, self.masked_share),
             "satisfaction": list(self.satisfaction),
             "intervals": [list(bounds) for bounds in self.intervals],
             "patterns": dict(self.patterns),

@@ -12,7 +12,7 @@ from jaxmarl_ltl.experiments import runs
 from jaxmarl_ltl.experiments.driver import complete_run, plan_run
 from jaxmarl_ltl.experiments.report import Evaluation
 from jaxmarl_ltl.experiments.runs import Run, load_run
-from jaxmarl_ltl.experiments.task import Objectives, Task
+from jaxmarl_ltl.experiments.task import PER_AGENT, Objectives, Task
 from jaxmarl_ltl.experiments.task_files import load_task
 from jaxmarl_ltl.experiments.training import Observer, Recording
 from jaxmarl_ltl.games import Game, SpecPair
@@ -98,7 +98,7 @@ def evaluate(
     given: dict[str, Any] = {"episodes": episodes, "bound": bound, "error_level": error_level}
     changes = {name: value for name, value in given.items() if value is not None}
     settings = dataclasses.replace(run.task.evaluation, **changes)
-    return Evaluation.measure(run.game, {s: run.profile(s) for s in run.seeds}, settings, seed)
+    return run.measure(settings, seed)
 
 
 def _resolve(
@@ -110,10 +110,11 @@ def _resolve(
 ) -> Task:
     if specs is None:
         return load_task(task, preset, settings, algorithm)
-    if clash := sorted(settings.keys() & Objectives.names()):
+    if clash := sorted(settings.keys() & set(PER_AGENT)):
         raise UserError(f"Give either 'specs' or '{clash[0]}', not both.")
     # The specs replace this formula, so the task's file need not have one.
     resolved = load_task(task, preset, settings | {"formula": "true"}, algorithm)
     ordered = one_per_agent(specs, resolved.parameters.agents)
-    objectives = {name: [getattr(s, name) for s in ordered] for name in Objectives.names()}
+    objectives: dict[str, Any] = {name: [getattr(s, name) for s in ordered] for name in PER_AGENT}
+    objectives["safety"] = list(resolved.objective.safety)
     return dataclasses.replace(resolved, objective=Objectives.from_mapping(objectives))

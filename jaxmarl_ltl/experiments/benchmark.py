@@ -40,7 +40,8 @@ def game_workload(game: Game) -> Workload:
     """Dynamics, labels, monitors, rewards, auto-reset and observations."""
 
     def read(state: Any, timestep: Any) -> tuple[Any, Any]:
-        return state, (timestep.obs, timestep.rewards, timestep.done, timestep.satisfied)
+        verdicts = timestep.satisfied, timestep.violation if game.safety else None
+        return state, (timestep.obs, timestep.rewards, timestep.done, verdicts)
 
     return Workload(
         reset=lambda key: read(*game.reset(key)),

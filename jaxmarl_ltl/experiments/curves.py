@@ -28,7 +28,7 @@ class CurveFile:
     def add(self, point: CurvePoint) -> None:
         self.rows = self.rows or [["env_steps", "seed", "agent", *point.values]]
         for i, j in np.ndindex(len(self.seeds), len(self.agents)):
-            values = (f"{column[i, j]:.7g}" for column in point.values.values())
+            values = (f"{column[i, j]:.8g}" for column in point.values.values())
             self.rows.append([str(point.env_steps), str(self.seeds[i]), self.agents[j], *values])
 
     def write(self) -> None:

@@ -8,11 +8,12 @@ from typing import Annotated
 
 from jaxmarl_ltl._settings import Between, Seed, convert
 from jaxmarl_ltl.errors import UserError, resolve_name
-from jaxmarl_ltl.experiments import memory, runs, storage
-from jaxmarl_ltl.experiments.report import Evaluation
+from jaxmarl_ltl.evaluation.play import check_playable
+from jaxmarl_ltl.experiments import runs, storage
 from jaxmarl_ltl.experiments.runs import Run
 from jaxmarl_ltl.experiments.task import Task
 from jaxmarl_ltl.experiments.training import Observer, Recording, train_run
+from jaxmarl_ltl.learners import memory
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 
 
@@ -28,6 +29,7 @@ def plan_run(
     algorithm = resolve_name("algorithm", algorithm, ALGORITHMS)
     chosen = _seeds(seeds, first_seed)
     game = task.make_game()
+    check_playable(game)
     task = task.settled(algorithm, game)
     learner = task.make_learner(algorithm, game)
     folder = runs.default_folder(task, algorithm, chosen) if out is None else Path(out).expanduser()
@@ -49,8 +51,7 @@ def complete_run(run: Run, recording: Recording, observer: Observer) -> None:
 
         observer.stage("Evaluating")
         start = time.perf_counter()
-        profiles = {seed: run.profile(seed) for seed in run.seeds}  # as saved, not as in memory
-        evaluation = Evaluation.measure(run.game, profiles, run.task.evaluation)
+        evaluation = run.measure(run.task.evaluation)  # as saved, not as in memory
         runs.write_evaluation(run, evaluation, time.perf_counter() - start)
 
 

@@ -1,23 +1,29 @@
-"""A run's satisfaction, seed by seed, beside random play."""
+"""A run's results, seed by seed, beside random play."""
 
 import dataclasses
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jaxmarl_ltl.evaluation import Satisfaction, evaluate_policies
+from jaxmarl_ltl._settings import Seed, convert
+from jaxmarl_ltl.evaluation import Performance, Satisfaction
+from jaxmarl_ltl.evaluation.batch import measure
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
 from jaxmarl_ltl.games import Game, Policy, SpecPair, uniform_policy
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Every profile played the same episodes, which `evaluation_seed` chose."""
+    """Every profile played the same episodes, which `evaluation_seed` chose.
 
-    seeds: Mapping[int, Satisfaction]  # by training seed
-    random_play: Satisfaction
+    A result is a `Satisfaction`, or in a safety task a `Performance`.
+    """
+
+    seeds: Mapping[int, Any]  # by training seed
+    random_play: Any
     evaluation_seed: int
+    safety: tuple[str, ...] = ()
+    training_violations: Mapping[int, int] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def measure(
@@ -25,49 +31,57 @@ class Evaluation:
         game: Game,
         profiles: Mapping[int, Sequence[Policy]],
         settings: EvaluationSettings,
+        training_violations: Mapping[int, int],
         seed: int = 0,
     ) -> "Evaluation":
-        uniform = [uniform_policy()] * game.num_agents
-        *trained, random_play = evaluate_policies(
-            game, [*profiles.values(), uniform], seed=seed, **dataclasses.asdict(settings)
-        )
-        return cls(dict(zip(profiles, trained, strict=True)), random_play, seed)
+        seed = convert("seed", seed, Seed)
+        trained = {k: measure(game, profile, settings, seed) for k, profile in profiles.items()}
+        random_play = measure(game, [uniform_policy()] * game.num_agents, settings, seed)
+        return cls(trained, random_play, seed, tuple(game.safety), training_violations)
 
     @classmethod
     def from_json(cls, report: Mapping[str, Any], specs: Sequence[SpecPair]) -> "Evaluation":
         settings = EvaluationSettings(report["episodes"], report["bound"], report["error_level"])
 
-        def read(entry: Mapping[str, Any]) -> Satisfaction:
-            return Satisfaction(tuple(specs), entry["patterns"], settings)
+        def read(entry: Mapping[str, Any]) -> Satisfaction | Performance:
+            if not specs:
+                return Performance.from_json(entry, settings)
+            safety = entry.get("evaluation_violations"), entry.get("masked_share")
+            return Satisfaction(tuple(specs), entry["patterns"], settings, *safety)
 
-        seeds = {entry["seed"]: read(entry) for entry in report["seeds"]}
-        return cls(seeds, read(report["random_play"]), report["evaluation_seed"])
+        safety, entries = tuple(report.get("safety", ())), report["seeds"]
+        return cls(
+            {entry["seed"]: read(entry) for entry in entries},
+            read(report["random_play"]),
+            report["evaluation_seed"],
+            safety,
+            {entry["seed"]: entry["training_violations"] for entry in entries if safety},
+        )
 
     def summary(self) -> dict[str, Any]:
-        """Across seeds. `certified_together` counts certificates that hold all at once."""
-        results = list(self.seeds.values())
-        by_agent = list(zip(*(result.satisfaction for result in results), strict=True))
-        return {
-            "mean": [statistics.fmean(values) for values in by_agent],
-            "worst": [
-                min(values) if spec.maximises else max(values)
-                for spec, values in zip(self.random_play.specs, by_agent, strict=False)
-            ],
-            "certified": sum(result.certificate().certified for result in results),
-            "certified_together": sum(r.certificate(len(results)).certified for r in results),
-        }
+        """Across seeds."""
+        return self.random_play.summary(list(self.seeds.values()))
 
     def to_json(self) -> dict[str, Any]:
-        objectives = [
-            {"agent": s.agent_id, "formula": s.formula}
-            | {"comparator": s.comparator, "threshold": s.threshold}
-            for s in self.random_play.specs
-        ]
+        seeds = [{"seed": seed, **result.to_json()} for seed, result in self.seeds.items()]
+        for entry in seeds:
+            if entry["seed"] in self.training_violations:
+                entry["training_violations"] = self.training_violations[entry["seed"]]
+                entry["violations"] += entry["training_violations"]
         return {
-            "objectives": objectives,
+            "objectives": describe_objectives(getattr(self.random_play, "specs", ())),
+            **({"safety": list(self.safety)} if self.safety else {}),
             **dataclasses.asdict(self.random_play.settings),
             "evaluation_seed": self.evaluation_seed,
-            "seeds": [{"seed": seed, **result.to_json()} for seed, result in self.seeds.items()],
+            "seeds": seeds,
             "random_play": self.random_play.to_json(),
             "summary": self.summary(),
         }
+
+
+def describe_objectives(specs: Sequence[SpecPair]) -> list[dict[str, Any]]:
+    return [
+        {"agent": s.agent_id, "formula": s.formula}
+        | {"comparator": s.comparator, "threshold": s.threshold}
+        for s in specs
+    ]

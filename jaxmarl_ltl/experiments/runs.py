@@ -1,6 +1,7 @@
 """Run folders: what they hold, and reopening them."""
 
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
 import json
@@ -17,6 +18,7 @@ import numpy as np
 
 from jaxmarl_ltl._batching import take
 from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
 from jaxmarl_ltl.experiments import storage
 from jaxmarl_ltl.experiments.checkpoints import Checkpoints
 from jaxmarl_ltl.experiments.report import Evaluation
@@ -33,9 +35,10 @@ MODEL = "model.npz"
 CURVES = "curves.csv"
 TIMINGS = "timings.json"
 _REPORT = "satisfaction_report.json"
+_AUTOMATA = ("automata", "safety_automata")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Run:
     """One algorithm on one task, for several seeds. Results are read from the folder on demand."""
 
@@ -50,16 +53,39 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({self.task.name}, {self.algorithm}, seeds={self.seeds}, path='{self.path}')"
 
-    def policy(self, seed: int | None = None, agent: int | str = 0) -> Policy:
-        """The policy of an agent, given by number or name. The default seed is the first."""
+    def policy(
+        self, seed: int | None = None, agent: int | str = 0, checkpoint: int | None = None
+    ) -> Policy:
+        """The policy of an agent, given by number or name. It keeps this run's observation.
+
+        By default it is the first seed's, at the end. `checkpoint` is one of `checkpoint_steps`.
+        """
         if seed is not None and seed not in self.seeds:
             raise UserError(f"The run has no seed {seed}; its seeds are {list(self.seeds)}.")
-        params = take(self._params, 0 if seed is None else self.seeds.index(seed))
-        return self.learner.policy(params, self.game.agent_index(agent))
+        if checkpoint not in (None, self.env_steps) and checkpoint not in self.checkpoint_steps:
+            raise UserError(
+                f"The run has checkpoints at {self.checkpoint_steps}, not {checkpoint}."
+            )
+        stored = _parameters(self, int(checkpoint or self.env_steps))
+        params = take(stored, 0 if seed is None else self.seeds.index(seed))
+        policy = self.learner.policy(params, self.game.agent_index(agent))
+        return dataclasses.replace(policy, game=self.game)
 
-    def profile(self, seed: int | None = None) -> list[Policy]:
+    def profile(self, seed: int | None = None, checkpoint: int | None = None) -> list[Policy]:
         """Every agent's policy from one seed."""
-        return [self.policy(seed, agent) for agent in range(self.game.num_agents)]
+        return [self.policy(seed, agent, checkpoint) for agent in range(self.game.num_agents)]
+
+    def measure(self, settings: EvaluationSettings, seed: int = 0) -> Evaluation:
+        violations = {}
+        if self.game.safety:
+            rows = self.curves[self.curves["agent"] == self.game.agents[0]]
+            violations = {s: int(rows["violations"][rows["seed"] == s].sum()) for s in self.seeds}
+        profiles = {s: self.profile(s) for s in self.seeds}
+        return Evaluation.measure(self.game, profiles, settings, violations, seed)
+
+    @property
+    def checkpoint_steps(self) -> list[int]:
+        return self.checkpoints.steps()
 
     def check_rules(self) -> None:
         """Refuse to present play under changed rules as this run's."""
@@ -96,9 +122,11 @@ class Run:
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.path / "checkpoints")
 
-    @cached_property
-    def _params(self) -> Any:
-        return self.checkpoints.params(self.env_steps)
+
+@functools.lru_cache(maxsize=1)
+def _parameters(run: Run, env_steps: int) -> Any:
+    """Seeds and agents share one reading, and any number of runs hold one checkpoint in all."""
+    return run.checkpoints.params(env_steps)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
@@ -128,13 +156,15 @@ def read_manifest(folder: Path) -> Run:
             manifest["task"]["parameters"]["model"] = str(folder / MODEL)
         task = Task.from_json(manifest["task"])
         # The policies know the stored numbering of monitor states, so nothing is recompiled.
-        automata = tuple(map(automaton_from_json, manifest["automata"]))
+        automata = {
+            name: tuple(map(automaton_from_json, manifest.get(name, ()))) for name in _AUTOMATA
+        }
         return Run(
             folder,
             task,
             manifest["algorithm"],
             tuple(manifest["seeds"]),
-            Game(task.parameters, task.specs, task.game, automata=automata),
+            task.make_game(**automata),
             manifest["env_version"],
             manifest["env_steps"],
         )
@@ -173,7 +203,7 @@ def write_manifest(run: Run) -> None:
         "seeds": run.seeds,
         "env_version": run.env_version,
         "env_steps": run.env_steps,
-        "automata": [dataclasses.asdict(automaton) for automaton in run.game.automata],
+        **{name: list(map(dataclasses.asdict, getattr(run.game, name))) for name in _AUTOMATA},
         "versions": {"python": platform.python_version()}
         | {package: importlib.metadata.version(package) for package in packages},
         "device": {"platform": device.platform, "kind": device.device_kind},

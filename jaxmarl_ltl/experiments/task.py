@@ -20,22 +20,28 @@ from jaxmarl_ltl.models import ModelEnv
 
 MODEL_ENV = "explicit"
 ENVIRONMENTS: dict[str, type[Environment]] = SHIPPED_ENVIRONMENTS | {MODEL_ENV: ModelEnv}
+PER_AGENT = ("formula", "threshold", "comparator")
 
 
 @dataclass(frozen=True)
 class Objectives(Settings):
-    """Each field has one entry for all agents, or one entry per agent.
+    """Each of the first three has one entry for all agents, or one entry per agent.
 
-    A final "..." gives the formula before it to all remaining agents.
+    A final "..." gives the formula before it to all remaining agents. `safety` has any number of
+    templates, which must all hold.
     """
 
     formula: tuple[str, ...] = ()
     threshold: tuple[Probability, ...] = (0.5,)
     comparator: tuple[Comparator, ...] = (">=",)
+    safety: tuple[str, ...] = ()
 
     def specs(self, agents: Sequence[str]) -> list[SpecPair]:
+        if not self.formula:
+            return []
         columns = []
-        for name, entries in dataclasses.asdict(self).items():
+        for name in PER_AGENT:
+            entries = getattr(self, name)
             if entries[-1:] == ("...",) and 1 < len(entries) <= len(agents) + 1:
                 entries = entries[:-1] + entries[-2:-1] * (len(agents) + 1 - len(entries))
             if len(entries) not in (1, len(agents)):
@@ -54,11 +60,13 @@ class Objectives(Settings):
 class TrainingSettings(Settings):
     """`end_when_settled` cuts training episodes once no verdict can change. It does not apply to a
     handcrafted reward, which keeps paying, or to counterfactual replay. A positive `episode_limit`
-    trains on episodes of at most that many steps; evaluation always plays the whole horizon."""
+    trains on episodes of at most that many steps; evaluation always plays the whole horizon.
+    `exploring_starts` is the share of training episodes that begin anywhere in the game."""
 
     steps: Steps = 1_000_000
     end_when_settled: bool = True
     episode_limit: Annotated[int, Between(0)] = 0
+    exploring_starts: Probability = 0.0
 
 
 LEARNER_SECTIONS: dict[str, type[Settings]] = {
@@ -110,6 +118,17 @@ class Task:
         }
         return cls(fields["name"], env_name, fields["preset"], **sections)
 
+    @classmethod
+    def around(cls, game: Game, algorithm: str) -> "Task":
+        """An algorithm's default settings, for a game that has no task file."""
+        tables = ALGORITHMS[algorithm].defaults
+        sections: dict[str, Any] = {
+            section: kind.from_mapping(tables.get(section, {}))
+            for section, kind in COMMON_SECTIONS.items()
+        }
+        name, sections["game"] = type(game.env).__name__, game.options
+        return cls(name, name, None, game.env, **sections)
+
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
@@ -122,8 +141,10 @@ class Task:
     def specs(self) -> tuple[SpecPair, ...]:
         return tuple(self.objective.specs(self.parameters.agents))
 
-    def make_game(self) -> Game:
-        return Game(self.parameters, self.specs, self.game)
+    def make_game(self, **automata: Any) -> Game:
+        return Game(
+            self.parameters, self.specs, self.game, safety=self.objective.safety, **automata
+        )
 
     def settled(self, algorithm: str, game: Game) -> "Task":
         """With what "auto" means here written out, so that a stored run never depends on it."""
@@ -132,7 +153,11 @@ class Task:
         return dataclasses.replace(self, nashq=settle_representation(game, self.nashq))
 
     def make_learner(self, algorithm: str, game: Game) -> Learner:
-        row = ALGORITHMS[resolve_name("algorithm", algorithm, ALGORITHMS)]
+        algorithm = resolve_name("algorithm", algorithm, ALGORITHMS)
+        return self.learner_on(algorithm, self.training_game(algorithm, game))
+
+    def training_game(self, algorithm: str, game: Game) -> Game:
+        """The game with the changes that `[training]` asks for."""
         if 0 < (limit := self.training.episode_limit) < game.env.horizon:
             if self.game.clock:
                 raise UserError(
@@ -140,9 +165,16 @@ class Task:
                     "measured on. Set clock=false, or episode_limit=0."
                 )
             game = dataclasses.replace(game, env=game.env.with_horizon(limit))
-        whole_episodes = row.counterfactual or self.game.reward_mode == "handcrafted"
-        if self.training.end_when_settled and not whole_episodes:
-            game = game.ending_when_settled()
+        keeps_paying = game.options.reward_mode == "handcrafted"
+        whole_episodes = keeps_paying or ALGORITHMS[algorithm].counterfactual
+        return dataclasses.replace(
+            game,
+            ends_when_settled=self.training.end_when_settled and not whole_episodes,
+            exploring_starts=self.training.exploring_starts,
+        )
+
+    def learner_on(self, algorithm: str, game: Game) -> Learner:
+        row = ALGORITHMS[algorithm]
         sections = [getattr(self, section) for section in row.sections]
         learner = row.build(
             game, *sections, steps=self.training.steps, counterfactual=row.counterfactual

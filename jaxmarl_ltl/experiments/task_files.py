@@ -1,15 +1,17 @@
 """Finding and reading TOML task files, and layering presets and overrides on them."""
 
+import collections
+import dataclasses
 import functools
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxmarl_ltl._data import shipped_folder
-from jaxmarl_ltl._settings import convert
+from jaxmarl_ltl._settings import Settings, convert
 from jaxmarl_ltl.errors import UserError, located, resolve_name, suggest
 from jaxmarl_ltl.experiments.task import (
     COMMON_SECTIONS,
@@ -19,6 +21,7 @@ from jaxmarl_ltl.experiments.task import (
     section_types,
     unused_sections,
 )
+from jaxmarl_ltl.games.options import SAFETY_OPTIONS
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.models import formats
 
@@ -33,6 +36,15 @@ _HEADER = {
 
 Layer = dict[str, dict[str, Any]]
 """Checked settings, by section."""
+Kinds = Mapping[str, type[Settings]]
+
+# A safety task bootstraps past its step limit, so its values are finite only if discounted.
+_SAFETY_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    "game": vars(SAFETY_OPTIONS),
+    "ppo": {"gamma": 0.99, "gae_lambda": 0.95},
+    "q": {"gamma": 0.99},
+    "evaluation": {"episodes": 1000},
+}
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,7 @@ class TaskFile:
     env_name: str
     description: str
     aliases: tuple[str, ...]
-    layers: tuple[Layer, ...]
+    layers: tuple[tuple[str | None, Layer], ...]  # each for one algorithm, or for None, all
     presets: dict[str, tuple[Layer, ...]]
 
 
@@ -59,32 +71,55 @@ def load_task(
     algorithm = algorithm and resolve_name("algorithm", algorithm, ALGORITHMS)
     name, path = _locate(task)
     file = _model_task(path) if is_model_file(path) else read_task_file(path)
-    layers = list(file.layers)
+    layers = [layer for owner, layer in file.layers if owner in (None, algorithm)]
     if preset is not None:
         preset = resolve_name("preset", preset, file.presets)
         layers += file.presets[preset]
-    layers.append(_override_layer(overrides, file.env_name, algorithm))
+    layers.append(_override_layer(overrides, section_types(file.env_name), algorithm))
     if algorithm and ALGORITHMS[algorithm].handcrafted:
         mode = layers[-1].setdefault("game", {}).setdefault("reward_mode", "handcrafted")
         if mode != "handcrafted":
             raise UserError(f"{algorithm} trains on the handcrafted reward, not on '{mode}'.")
 
-    merged: Layer = {section: {} for section in section_types(file.env_name)}
+    formulas = {k: v for layer in layers for k, v in layer.get("objective", {}).items()}
+    if not (formulas.get("formula") or formulas.get("safety")):
+        hint = (
+            ", as in --formula 'F goal'"
+            if is_model_file(path)
+            else " or 'safety' under [objective]"
+        )
+        raise UserError(f"{path}: the task needs a 'formula'{hint}.")
+    defaults = [] if formulas.get("formula") else [_SAFETY_DEFAULTS]
+    defaults += [ALGORITHMS[algorithm].defaults] if algorithm else []
+    merged = _merge([*defaults, *layers])
+    name = name or f"{file.env_name}/{path.stem}"
+    return Task.from_json({"name": name, "env_name": file.env_name, "preset": preset, **merged})
+
+
+def overridden(task: Task, overrides: Mapping[str, Any], algorithm: str) -> Task:
+    """A resolved task with other settings for learning and measuring. The game cannot change."""
+    kinds = {"parameters": type(task.parameters), **COMMON_SECTIONS}
+    changes: dict[str, Any] = {}
+    for section, values in _override_layer(overrides, kinds, algorithm).items():
+        if section in ("parameters", "objective", "game"):
+            raise UserError(f"'{next(iter(values))}' would change the game, which is given.")
+        changes[section] = dataclasses.replace(getattr(task, section), **values)
+    return dataclasses.replace(task, **changes)
+
+
+def _merge(layers: Sequence[Mapping[str, Mapping[str, Any]]]) -> Layer:
+    merged: Layer = collections.defaultdict(dict)
     for layer in layers:
         if "formula" in layer.get("objective", {}):
             # Thresholds and shaping belong to the formula that they were chosen for.
-            merged["objective"] = {}
+            merged["objective"] = {"safety": merged["objective"].get("safety", ())}
             merged["game"].pop("handcrafted", None)
         team = layer.get("parameters", {}).get("num_agents")
         if team and len(merged["objective"].get("threshold", [0])) not in (1, team):
             del merged["objective"]["threshold"]  # they were chosen for another team
         for section, values in layer.items():
             merged[section] |= values
-    if not merged["objective"].get("formula"):
-        hint = ", as in --formula 'F goal'" if is_model_file(path) else " under [objective]"
-        raise UserError(f"{path}: the task needs a 'formula'{hint}.")
-    name = name or f"{file.env_name}/{path.stem}"
-    return Task.from_json({"name": name, "env_name": file.env_name, "preset": preset, **merged})
+    return merged
 
 
 def is_model_file(path: str | os.PathLike[str]) -> bool:
@@ -93,7 +128,7 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
 
 def _model_task(path: Path) -> TaskFile:
     layer: Layer = {"parameters": {"model": str(path)}, "game": {"reward_mode": "early"}}
-    return TaskFile(MODEL_ENV, "", (), (layer, {"training": {"steps": 300_000}}), {})
+    return TaskFile(MODEL_ENV, "", (), ((None, layer | {"training": {"steps": 300_000}}),), {})
 
 
 @functools.cache
@@ -131,7 +166,9 @@ def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ..
     if header.get("format", FORMAT) != FORMAT:
         raise UserError(f"it has format {header['format']}, and this release reads {FORMAT}.")
     for key in document:
-        resolve_name("key", key, [*_HEADER, "presets", "parameters", *COMMON_SECTIONS])
+        resolve_name(
+            "key", key, [*_HEADER, "presets", "algorithms", "parameters", *COMMON_SECTIONS]
+        )
 
     if ("env" in header) == ("extends" in header):
         raise UserError("give either 'env', an environment, or 'extends', another task.")
@@ -141,24 +178,29 @@ def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ..
         _, base_path = _locate(header["extends"], relative_to=path.parent)
         base = read_task_file(base_path, (*extended_by, path.resolve()))
 
-    presets = dict(base.presets)
+    presets, kinds = dict(base.presets), section_types(base.env_name)
     for name, tables in _table("presets", document.pop("presets", {})).items():
-        presets[name] = (*presets.get(name, ()), *_preset_layers(name, tables, base.env_name))
-    layers = (*base.layers, _checked_layer(document, base.env_name))
-    if isinstance(model := layers[-1].get("parameters", {}).get("model"), str):
-        layers[-1]["parameters"]["model"] = str(path.parent / Path(model).expanduser())
+        presets[name] = (*presets.get(name, ()), *_preset_layers(name, tables, kinds))
+    by_algorithm = [
+        (resolve_name("algorithm", name, ALGORITHMS), _checked_layer(_table(name, tables), kinds))
+        for name, tables in _table("algorithms", document.pop("algorithms", {})).items()
+    ]
+    own = _checked_layer(document, kinds)
+    if isinstance(model := own.get("parameters", {}).get("model"), str):
+        own["parameters"]["model"] = str(path.parent / Path(model).expanduser())
+    layers = (*base.layers, (None, own), *by_algorithm)
     return TaskFile(
         base.env_name, header.get("description", ""), header.get("aliases", ()), layers, presets
     )
 
 
-def _preset_layers(name: str, value: Any, env_name: str) -> list[Layer]:
+def _preset_layers(name: str, value: Any, kinds: Kinds) -> list[Layer]:
     """A preset's own layer, after the one of `presets.toml` that it extends."""
     tables = [_table(f"presets.{name}", value)]
     if "extends" in tables[0]:
         common = tomllib.loads((shipped_folder() / "presets.toml").read_text(encoding="utf-8"))
         tables.insert(0, common[resolve_name("common preset", tables[0].pop("extends"), common)])
-    return [_checked_layer(table, env_name) for table in tables]
+    return [_checked_layer(table, kinds) for table in tables]
 
 
 def _locate(task: str | os.PathLike[str], relative_to: Path = Path()) -> tuple[str | None, Path]:
@@ -171,37 +213,36 @@ def _locate(task: str | os.PathLike[str], relative_to: Path = Path()) -> tuple[s
     return name, paths[name]
 
 
-def _checked_layer(tables: Mapping[str, Any], env_name: str) -> Layer:
-    kinds = section_types(env_name)
+def _checked_layer(tables: Mapping[str, Any], kinds: Kinds) -> Layer:
     layer: Layer = {}
     for title, table in tables.items():
         section = resolve_name("section", title, kinds)
         for name, value in _table(title, table).items():
-            homes = _sections_with(name, env_name)
+            homes = _sections_with(name, kinds)
             if homes and section not in homes:
                 raise UserError(f"'{name}' belongs under [{homes[0]}], not [{section}].")
             layer.setdefault(section, {})[name] = kinds[section].check(name, value)
     return layer
 
 
-def _override_layer(overrides: Mapping[str, Any], env_name: str, algorithm: str | None) -> Layer:
+def _override_layer(overrides: Mapping[str, Any], kinds: Kinds, algorithm: str | None) -> Layer:
     """A bare name means the first section that has it and that the algorithm reads."""
     tables: Layer = {}
     unused = unused_sections(algorithm) if algorithm else set()
     for key, value in overrides.items():
         section, _, name = key.lower().replace("-", "_").rpartition(".")
-        sections = [section] if section else _sections_with(name, env_name)
+        sections = [section] if section else _sections_with(name, kinds)
         if not sections:
-            valid = [name for kind in section_types(env_name).values() for name in kind.names()]
+            valid = [name for kind in kinds.values() for name in kind.names()]
             raise UserError(f"Unknown setting '{key}'. {suggest(name, valid)}")
         if not (read := [section for section in sections if section not in unused]):
             raise UserError(f"'{name}' is a setting of [{sections[0]}], which {algorithm} ignores.")
         tables.setdefault(read[0], {})[name] = value
-    return _checked_layer(tables, env_name)
+    return _checked_layer(tables, kinds)
 
 
-def _sections_with(name: str, env_name: str) -> list[str]:
-    return [section for section, kind in section_types(env_name).items() if name in kind.names()]
+def _sections_with(name: str, kinds: Kinds) -> list[str]:
+    return [section for section, kind in kinds.items() if name in kind.names()]
 
 
 def _table(title: str, value: Any) -> dict[str, Any]:

@@ -10,9 +10,10 @@ from typing import Annotated
 
 from jaxmarl_ltl._settings import Between, Count, NonNegative, Settings
 from jaxmarl_ltl.errors import TrainingError, UserError
-from jaxmarl_ltl.experiments import memory, runs, storage
+from jaxmarl_ltl.experiments import runs, storage
 from jaxmarl_ltl.experiments.curves import CurveFile, TensorBoard, import_tensorboard
 from jaxmarl_ltl.experiments.runs import Run
+from jaxmarl_ltl.learners import memory
 from jaxmarl_ltl.learners.loop import CurvePoint, Progress, Trainer
 
 
@@ -40,6 +41,9 @@ class Observer:
 
     def trained(self, point: CurvePoint) -> None:
         """The learning curve has a new point."""
+
+    def searched(self, steps: int, budget: int) -> None:
+        """Each deviation has trained for this many steps."""
 
 
 def train_run(run: Run, recording: Recording, observer: Observer) -> None:

@@ -1,6 +1,7 @@
 """Environments joined with monitors and a reward mode."""
 
-from jaxmarl_ltl.games.game import Game, GameOptions, GameState
+from jaxmarl_ltl.games.game import Game, GameState
+from jaxmarl_ltl.games.options import GameOptions
 from jaxmarl_ltl.games.policy import Policy, uniform_policy
 from jaxmarl_ltl.games.specs import SpecPair
 from jaxmarl_ltl.games.timestep import Observation, TimeStep

@@ -3,8 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+from jaxmarl_ltl.envs import Environment, Outcome
+from jaxmarl_ltl.errors import UserError
 
 _GUARD = "player_0"
 
@@ -96,3 +100,36 @@ SHAPINGS = {
     "role_claim": Shaping(_role_claim, memory_bits=1),
     "safe_harvest": Shaping(_safe_harvest, memory_bits=2),
 }
+
+
+def shaped_rewards(
+    shaping: str, env: Environment, outcome: Outcome, memory: Bool[Array, "agents bits"]
+) -> tuple[Float[Array, "agents"], Bool[Array, "agents bits"]]:
+    if shaping == "native":  # spares tracing hundreds of unread labels
+        return outcome.rewards.astype(jnp.float32), memory
+    labels = dict(zip(env.atoms, outcome.labels, strict=True))
+    paid = [
+        SHAPINGS[shaping].pay(Events(agent, labels, outcome.rewards[i], outcome.done), memory[i])
+        for i, agent in enumerate(env.agents)
+    ]
+    rewards, memories = zip(*paid, strict=True)
+    return jnp.stack(rewards).astype(jnp.float32), jnp.stack(memories)
+
+
+def blank_memory(shaping: str, env: Environment) -> Bool[Array, "agents bits"]:
+    return jnp.zeros((env.num_agents, SHAPINGS[shaping].memory_bits), bool)
+
+
+def check_shaping(shaping: str, env: Environment) -> None:
+    def pay() -> object:
+        no = jnp.bool_(False)
+        nothing = Outcome(jnp.zeros(env.num_agents), jnp.zeros(len(env.atoms), bool), no, no)
+        return shaped_rewards(shaping, env, nothing, blank_memory(shaping, env))
+
+    try:
+        jax.eval_shape(pay)
+    except KeyError as atom:
+        raise UserError(
+            f"The handcrafted reward '{shaping}' reads the atom {atom}, which this environment "
+            "lacks."
+        ) from None

@@ -1,6 +1,6 @@
 """Frozen policies."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import take
 from jaxmarl_ltl.games.game import Game, GameState
 from jaxmarl_ltl.games.timestep import Observation
 
@@ -23,7 +22,9 @@ class Policy:
     probabilities as well: `distribution(params, obs, mask) -> [actions]`.
 
     `observe(state) -> (obs, mask)` replaces what the seat sees of a `GameState`, as for a
-    centralised policy.
+    centralised policy. With a `game`, the seat gets that game's encoding, monitors and clock,
+    whichever game is being played. Under a contract shield, play follows the `shield_profile` of
+    the first seat that has one.
     """
 
     apply: Callable[..., tuple[Int[Array, ""], Any]] = struct.field(pytree_node=False)
@@ -33,30 +34,8 @@ class Policy:
     observe: Callable[[GameState], tuple[Any, Array]] | None = struct.field(
         default=None, pytree_node=False
     )
-
-
-def fresh_carries(profile: Sequence[Policy]) -> tuple[Any, ...]:
-    return tuple(p.init_carry() if callable(p.init_carry) else p.init_carry for p in profile)
-
-
-def inputs(game: Game, seats: Mapping[int, Policy], state: GameState) -> dict[int, Any]:
-    """The observation and the mask that each seat's policy acts on."""
-    usual = game.observe(state), game.action_mask(state)
-    return {i: p.observe(state) if p.observe else take(usual, i) for i, p in seats.items()}
-
-
-def act_together(
-    game: Game,
-    profile: Sequence[Policy],
-    carries: tuple[Any, ...],
-    state: GameState,
-    keys: PRNGKeyArray,
-) -> tuple[Int[Array, "agents"], tuple[Any, ...]]:
-    """The joint action of one policy per seat, and their new memories."""
-    seen = inputs(game, dict(enumerate(profile)), state)
-    decisions = [p.apply(p.params, carries[i], *seen[i], keys[i]) for i, p in enumerate(profile)]
-    actions, carries = zip(*decisions, strict=True)
-    return jnp.stack(actions), carries
+    game: Game | None = struct.field(default=None, pytree_node=False)
+    shield_profile: Any = None
 
 
 def uniform_policy() -> Policy:

@@ -22,6 +22,7 @@ class Episodes:
 
     state: GameState
     returns: Float[Array, "envs agents"]  # so far
+    length: Int[Array, "envs"]  # so far, which after an exploring start is less than the clock
     memory: Any  # of recurrent agents; zero when an episode starts
 
 
@@ -31,11 +32,21 @@ class Window:
 
     state: GameState  # before the step
     final: GameState  # after it, before any reset
+    starts: Bool[Array, "steps envs"]  # the step is its episode's first
     obs: Observation
     mask: Bool[Array, "steps envs agents actions"]
     actions: Int[Array, "steps envs agents"]
     recorded: Any
     result: TimeStep
+
+
+@struct.dataclass
+class ShieldTotals:
+    faults: Float[Array, ""]  # steps
+    legal: Float[Array, ""]  # actions, over all agents and steps
+    masked: Float[Array, ""]  # of those
+    episodes: Float[Array, "profiles"]  # that ended, by the profile they ran under
+    team_returns: Float[Array, "profiles"]
 
 
 @struct.dataclass
@@ -47,11 +58,14 @@ class Totals:
     returns: Float[Array, "agents"]
     satisfied: Float[Array, "agents"]
     stuck: Float[Array, ""]  # steps, in any episode, on which an agent had no allowed action
+    violations: Float[Array, ""] | None  # in any episode; None without a safety formula
+    shield: ShieldTotals | None
 
 
 def start_episodes(game: Game, key: PRNGKeyArray, count: int, memory: Any = None) -> Episodes:
-    state, _ = jax.vmap(game.reset)(indexed_keys(key, count))
-    return Episodes(state, jnp.zeros((count, game.num_agents), jnp.float32), memory)
+    state = jax.vmap(game.start)(indexed_keys(key, count))
+    returns = jnp.zeros((count, game.num_agents), jnp.float32)
+    return Episodes(state, returns, jnp.zeros(count, jnp.int32), memory)
 
 
 def collect(
@@ -66,14 +80,32 @@ def collect(
         state, final, result = game.step_with_final(step_key, episode.state, actions)
 
         returns, ended = episode.returns + result.rewards, result.done.astype(jnp.float32)
-        length, stuck = episode.state.step + 1, 1.0 - mask.any(axis=-1).all()
-        totals = Totals(ended, ended * length, ended * returns, ended * result.satisfied, stuck)
-        window = Window(episode.state, final, obs, mask, actions, recorded, result)
-        returns, memory = jax.tree.map(lambda x: jnp.where(result.done, 0, x), (returns, memory))
-        return Episodes(state, returns, memory), (window, totals)
+        length = episode.length + 1
+        totals = Totals(
+            episodes=ended,
+            length=ended * length,
+            returns=ended * returns,
+            satisfied=ended * result.satisfied,
+            stuck=1.0 - mask.any(axis=-1).all(),
+            violations=1.0 * result.violation if game.safety else None,
+            shield=_shield_totals(game, episode.state, result, returns),
+        )
+        window = Window(episode.state, final, length == 1, obs, mask, actions, recorded, result)
+        carried = jax.tree.map(lambda x: jnp.where(result.done, 0, x), (returns, length, memory))
+        return Episodes(state, *carried), (window, totals)
 
     def step_all(episodes: Episodes, key: PRNGKeyArray) -> tuple[Episodes, Any]:
         return jax.vmap(step_one)(episodes, indexed_keys(key, len(episodes.returns)))
 
     episodes, (window, totals) = jax.lax.scan(step_all, episodes, indexed_keys(key, steps))
     return episodes, window, jax.tree.map(lambda x: x.sum(axis=(0, 1)), totals)
+
+
+def _shield_totals(
+    game: Game, before: GameState, result: TimeStep, returns: Float[Array, "agents"]
+) -> ShieldTotals | None:
+    if game.shield is None or before.shield is None:
+        return None
+    ended = result.done * jax.nn.one_hot(before.shield.profile, game.shield.num_profiles)
+    legal, masked = before.shield.counts(game.env.action_mask(before.env))
+    return ShieldTotals(1.0 * result.fault, legal, masked, ended, ended * returns.sum())

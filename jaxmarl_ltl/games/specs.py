@@ -37,6 +37,11 @@ class SpecPair(Settings):
     def maximises(self) -> bool:
         return self.comparator in (">=", ">")
 
+    def margin(self, lower: float, upper: float) -> tuple[float, bool]:
+        """By how much a probability within these bounds clears the threshold, and if it does."""
+        margin = lower - self.threshold if self.maximises else self.threshold - upper
+        return margin, margin >= 0 if self.comparator.endswith("=") else margin > 0
+
 
 def one_per_agent(specs: Sequence[SpecPair], agents: Sequence[str]) -> tuple[SpecPair, ...]:
     """The specs in agent order."""

@@ -47,7 +47,9 @@ class TimeStep:
     done: Bool[Array, ""]
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]
-    discount: Float[Array, ""]  # the weight of `final_obs`'s value in a target: 1, or 0 at the end
+    discount: Float[Array, ""]  # the weight of `final_obs`'s value in a target: 1, or 0 at an end
     satisfied: Bool[Array, "agents"]  # the verdicts if `done`, and otherwise false
-    violation: Bool[Array, ""]  # of a safety formula; false in a game without one
-    fault: Bool[Array, ""]  # of a shield; false in a game without one
+    violation: Bool[Array, ""]  # of the safety formula; true at most once in an episode
+    fault: Bool[Array, ""]  # of the shield; once true it stays so, with empty masks
+    joint_mask: Bool[Array, "joint_actions"] | None = None  # under a joint shield alone
+    final_joint_mask: Bool[Array, "joint_actions"] | None = None

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game
@@ -22,6 +23,9 @@ class Algorithm:
     build: Callable[..., Learner]  # from the game, those settings, `steps=` and `counterfactual=`
     counterfactual: bool = False
     handcrafted: bool = False
+    defaults: Mapping[str, Mapping[str, Any]] = dataclasses.field(
+        default_factory=dict
+    )  # by section
 
 
 def settle_representation(game: Game, nash: NashSettings) -> NashSettings:
@@ -46,7 +50,7 @@ def _nash_q(
 
 
 def _variants(name: str, family: Algorithm) -> dict[str, Algorithm]:
-    def variant(change: str, **flags: bool) -> Algorithm:
+    def variant(change: str, **flags: Any) -> Algorithm:
         return Algorithm(f"{family.summary}, {change}", family.sections, family.build, **flags)
 
     return {
@@ -64,3 +68,19 @@ _FAMILIES = {
     "nashq": Algorithm("Nash-Q", ("q", "nashq"), _nash_q),
 }
 ALGORITHMS = {name: row for family in _FAMILIES.items() for name, row in _variants(*family).items()}
+
+_REGULARISED = {
+    "num_envs": 256,
+    "rollout_steps": 64,
+    "epochs": 1,
+    "minibatches": 16,
+    "gae_lambda": 0.3,
+    "learning_rate": 4e-3,
+    "entropy_weight": 0.1,
+    "final_entropy_weight": 0.002,
+    "activation": "relu",
+    "bounded_value": True,
+}
+ALGORITHMS["ippo_reg"] = Algorithm(
+    "PPO with fading entropy, for competitive games", ("ppo",), IPPO, defaults={"ppo": _REGULARISED}
+)

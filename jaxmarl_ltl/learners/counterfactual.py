@@ -19,6 +19,7 @@ from jaxmarl_ltl.learners.experience import Experience
 
 
 def check_relabelling(game: Game) -> None:
+    game.require_objectives("Counterfactual replay")
     if game.options.reward_mode == "handcrafted":
         raise UserError(
             "Counterfactual replay pays verdicts, which cannot be mixed with a handcrafted "
@@ -28,6 +29,8 @@ def check_relabelling(game: Game) -> None:
         raise UserError(
             "Counterfactual replay needs visible monitors. Set temporally_extended=true."
         )
+    if game.options.show_shield:
+        raise UserError("Counterfactual replay cannot relabel a shield. Set show_shield=false.")
     if game.ends_when_settled:
         raise UserError(
             "Counterfactual replay needs whole episodes, as another monitor state might not have "
@@ -42,12 +45,12 @@ def relabel(game: Game, factual: Experience, first: Int[Array, "streams agents"]
     """
 
     def step(monitors: Array, seen: tuple[Array, ...]) -> tuple[Array, Any]:
-        actual, step, labels, done = seen
-        before = jnp.where(step == 0, actual, monitors)
+        actual, starts, step, labels, done = seen
+        before = jnp.where(starts, actual, monitors)
         after = game.monitors.step(before, labels)
         return after, (before, after, game.verdict_rewards(before, after, step, done))
 
-    steps = factual.monitors, factual.step, factual.labels, factual.done
+    steps = factual.monitors, factual.starts, factual.step, factual.labels, factual.done
     _, (before, after, rewards) = jax.lax.scan(jax.vmap(step), first, steps)
     show = jax.vmap(jax.vmap(game.show_monitors))
     final_monitor = show(after[-len(factual.final_mask) :])
@@ -76,8 +79,8 @@ def draw_starts(
     """Open states, each uniform, and which of them repeat no earlier copy's."""
     table, counts = open_states(game)
     copy = np.arange(copies)[:, None]
-    ranks = (pick(uniforms(key, (streams, game.num_agents)), counts) + copy[:, None]) % counts
-    return jnp.asarray(table)[np.arange(game.num_agents), ranks], copy < counts
+    ranks = (pick(uniforms(key, (streams, len(counts))), counts) + copy[:, None]) % counts
+    return jnp.asarray(table)[np.arange(len(counts)), ranks], copy < counts
 
 
 def with_variants(
@@ -93,5 +96,5 @@ def with_variants(
     useful = [jnp.ones(factual.actions.shape, bool)]
     for i, version in enumerate(versions[1:]):
         repeats = jnp.stack([version.monitors == v.monitors for v in versions[: i + 1]])
-        useful.append(distinct[i] & ~repeats.any(axis=0))
+        useful.append(game.seated(distinct[i] & ~repeats.any(axis=0)))
     return jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), *zip(versions, useful, strict=True))

@@ -29,6 +29,7 @@ class Estimates:
 @dataclass(frozen=True)
 class StateCritic:
     settings: PPOSettings
+    bounds: tuple[float, float] | None  # of a sigmoid on the value
 
     needs_policy: ClassVar[bool] = False
 
@@ -45,7 +46,10 @@ class StateCritic:
         return self.settings.clip
 
     def predict(self, outputs: Outputs, actions: Actions) -> PerAgent:
-        return outputs[..., 0]
+        if self.bounds is None:
+            return outputs[..., 0]
+        low, high = self.bounds
+        return low + (high - low) * jax.nn.sigmoid(outputs[..., 0])
 
     def model_loss(self, outputs: Outputs, actions: Actions) -> PerAgent:
         return jnp.zeros(actions.shape)
@@ -58,7 +62,7 @@ class StateCritic:
         importance: PerAgent,
     ) -> Estimates:
         """Each pair is of where the steps began, and of where they led."""
-        values, next_values = (x[..., 0] for x in outputs)
+        values, next_values = (self.predict(x, experience.actions) for x in outputs)
         gains = self._gains(experience, values, next_values, self.settings.gae_lambda, importance)
         return Estimates(values, values + importance * gains, gains)
 

@@ -26,7 +26,8 @@ class Experience:
     rewards: Float[Array, "steps streams agents"]
     done: Bool[Array, "steps streams"]
     discount: Float[Array, "steps streams"]
-    step: Int[Array, "steps streams"]  # within the episode
+    step: Int[Array, "steps streams"]  # on the episode's clock
+    starts: Bool[Array, "steps streams"]
     monitors: Int[Array, "steps streams monitors"]  # before the step
     labels: Bool[Array, "steps streams atoms"]
     final_obs: Observation
@@ -43,14 +44,11 @@ class Experience:
             result.done,
             result.discount,
             window.state.step,
+            window.starts,
             window.state.monitors,
             result.labels,
             *jax.tree.map(lambda x: x[finals], (result.final_obs, result.final_mask)),
         )
-
-    @property
-    def starts(self) -> Bool[Array, "steps streams"]:
-        return self.step == 0
 
     @property
     def next_mask(self) -> Bool[Array, "steps streams agents actions"]:

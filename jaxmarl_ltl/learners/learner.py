@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 from jaxmarl_ltl._settings import Between, convert
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Observation, Policy
-from jaxmarl_ltl.games.policy import act_together, fresh_carries
+from jaxmarl_ltl.games.match import Match
 from jaxmarl_ltl.games.rollout import Episodes, Totals
 from jaxmarl_ltl.learners.networks import Network, Team
 from jaxmarl_ltl.learners.settings import LearnerSettings
@@ -110,30 +110,38 @@ class Learner(ABC):
     ) -> tuple[Int[Array, "agents"], Any]:
         """The policies' joint action in one episode, and their memory, which starts as None."""
         profile = [self.policy(params, agent) for agent in range(self.game.num_agents)]
-        memory = fresh_carries(profile) if memory is None else memory
-        return act_together(self.game, profile, memory, state, jax.random.split(key, len(profile)))
+        match = Match.of(self.game, profile)
+        memory = match.begin(state) if memory is None else memory
+        return match.act(state, memory, jax.random.split(key, len(profile)))
+
+    def with_networks(self, state: Any, networks: Any) -> Any:
+        """The state with other parameters in the networks that the policies act by."""
+        raise NotImplementedError(f"{type(self).__name__} has no network for each agent.")
 
     def learning_rate(self, updates: Int[Array, ""]) -> Float[Array, ""]:
         """The rate after that many updates."""
-        spent = jnp.minimum(updates / self.budget.updates, 1) if self.settings.anneal else 0
+        spent = self._spent(updates) if self.settings.anneal else 0
         return jnp.float32(self.settings.learning_rate * (1 - spent))
+
+    def _spent(self, updates: Int[Array, ""]) -> Float[Array, ""]:
+        return jnp.minimum(updates / self.budget.updates, 1)
 
     def _learns(self, trainable: Bool[Array, "agents"] | None) -> Bool[Array, "agents"]:
         return jnp.asarray([True] * self.game.num_agents if trainable is None else trainable)
 
     def _team(self, outputs: int, output_gain: float) -> Team:
-        settings, agents = self.settings, self.game.num_agents
+        settings, game = self.settings, self.game
         network = Network(
             settings.hidden,
             settings.activation,
             outputs,
             output_gain,
-            identities=agents if settings.share_parameters else 0,
+            identities=game.env.num_agents if settings.share_parameters else 0,
             recurrent=settings.recurrent,
             channels=settings.channels,
-            channels_last=self.game.env.channels_last,
+            channels_last=game.env.channels_last,
         )
-        return Team(network, agents)
+        return Team(network, game.num_agents, game.first_seat)
 
     def _agent_keys(self, key: PRNGKeyArray) -> PRNGKeyArray:
         """Agents that share parameters start from the same ones."""

@@ -12,6 +12,8 @@ from jaxtyping import Array
 
 from jaxmarl_ltl._random import Stream, stream_key
 from jaxmarl_ltl.errors import TrainingError
+from jaxmarl_ltl.games.masks import FAULT
+from jaxmarl_ltl.learners import memory
 from jaxmarl_ltl.learners.learner import Learner, Metrics
 
 _CURVE_POINTS = 100
@@ -45,11 +47,7 @@ class Trainer:
 
     @property
     def peak_bytes(self) -> int | None:
-        """What the program holds while it runs, if the compiler says."""
-        if (usage := self._chunk.memory_analysis()) is None:
-            return None
-        results = usage.output_size_in_bytes - usage.alias_size_in_bytes
-        return usage.argument_size_in_bytes + usage.temp_size_in_bytes + results
+        return memory.peak_bytes(self._chunk)
 
     def start(self) -> Progress:
         return jax.block_until_ready(Progress(self._init(self._seeds), self._no_sums()))
@@ -102,6 +100,8 @@ class Trainer:
         return -(-(done * per_update // every + 1) * every // per_update)
 
     def _check(self, sums: Metrics, finite: np.ndarray, env_steps: int) -> None:
+        if sums.totals.shield and sums.totals.shield.faults.any():
+            raise TrainingError(f"Training stopped within {env_steps:,} steps. {FAULT}")
         if sums.totals.stuck.any():
             raise TrainingError(
                 f"Within {env_steps:,} steps, an agent's mask allowed no action. Every state "
@@ -116,12 +116,16 @@ class Trainer:
 
 def _means(sums: Metrics, updates: int) -> dict[str, np.ndarray]:
     totals = sums.totals
-    episodes = np.broadcast_to(totals.episodes[:, None], totals.returns.shape)
-    divisor = np.where(episodes > 0, episodes, np.nan)
-    return {
-        "episodes": episodes,
-        "episode_length": np.asarray(totals.length)[:, None] / divisor,
-        "return": np.asarray(totals.returns) / divisor,
-        "satisfaction": np.asarray(totals.satisfied) / divisor,
-        **{name: np.asarray(total) / updates for name, total in sums.losses.items()},
+    divisor = np.where(totals.episodes > 0, totals.episodes, np.nan)[:, None]
+    columns = {
+        "episodes": totals.episodes[:, None],
+        "episode_length": totals.length[:, None] / divisor,
+        "return": totals.returns / divisor,
+        "satisfaction": totals.satisfied / divisor,
     }
+    if totals.violations is not None:
+        columns["violations"] = totals.violations[:, None]
+    if totals.shield is not None:
+        columns["masked_share"] = (totals.shield.masked / totals.shield.legal)[:, None]
+    columns |= {name: total / updates for name, total in sums.losses.items()}
+    return {name: np.broadcast_to(x, totals.returns.shape) for name, x in columns.items()}

@@ -169,7 +169,7 @@ class TableNashQ(Learner):
         rewards, counted = result.rewards[None], jnp.ones(1, bool)
         if self.counterfactual:
             others = self._combinations(key)
-            counted = jnp.append(counted, (others != before).any(axis=1) & (now.step > 0))
+            counted = jnp.append(counted, (others != before).any(axis=1) & ~seen.starts)
             before = jnp.concatenate([before, others])
             after = jax.vmap(game.monitors.step, (0, None))(before, result.labels)
             pay = functools.partial(game.verdict_rewards, step=now.step, done=result.done)

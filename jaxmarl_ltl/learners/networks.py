@@ -10,7 +10,7 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxmarl_ltl._batching import take
 from jaxmarl_ltl.games import Observation
@@ -98,8 +98,8 @@ def neighbourhoods(
 ) -> Float[Array, "*batch rows columns features"]:
     """What a convolution with "same" padding reads at each place, as one vector.
 
-    A dense layer on these is that convolution. `nn.Conv` under `vmap` over agents' parameters
-    becomes a grouped convolution, which is many times slower on a CPU.
+    A dense layer on these is that convolution, and under `vmap` over agents' parameters it stays
+    a matrix product, where `nn.Conv` would become a grouped convolution.
     """
     places = [-(-side // stride) for side in grid.shape[-3:-1]]
     spare = [
@@ -123,11 +123,14 @@ class Team:
 
     network: Network
     size: int
+    first_seat: Int[ArrayLike, ""] = 0  # the environment's number for the team's first agent
 
     def init(self, keys: PRNGKeyArray, obs: Observation) -> Any:
         """From a key per agent, and all agents' observations of one state."""
         init = jax.vmap(self.network.init, in_axes=(0, None, None, 0))
-        return init(keys, self.network.blank_memory(), take(obs, 0), jnp.arange(self.size))
+        return init(
+            keys, self.network.blank_memory(), take(obs, 0), self.first_seat + jnp.arange(self.size)
+        )
 
     def blank_memory(self, *batch: int) -> Memory:
         return self.network.blank_memory(*batch, self.size)
@@ -138,7 +141,7 @@ class Team:
         """As `Network`, for everyone."""
         axis = obs.clock.ndim - 2
         each: Any = jax.vmap(self.network.apply, (0, -2, axis, 0, None), axis)
-        return each(params, memory, obs, jnp.arange(self.size), starts)
+        return each(params, memory, obs, self.first_seat + jnp.arange(self.size), starts)
 
 
 def orthogonal(gain: float) -> Callable[..., Float[Array, "inputs outputs"]]:

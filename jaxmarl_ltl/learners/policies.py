@@ -6,12 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxmarl_ltl._batching import take
 from jaxmarl_ltl.games import GameState, Observation, Policy
 from jaxmarl_ltl.learners.heads import Head
-from jaxmarl_ltl.learners.networks import Memory, Network, masked_log_softmax
+from jaxmarl_ltl.learners.networks import Memory, Network, Team, masked_log_softmax
 
 Decide = Callable[[Any, Any, Any, Array], tuple[Float[Array, "actions"], Any]]
 """Maps parameters, memory, observation and mask to log-probabilities and the new memory."""
@@ -27,10 +28,33 @@ def deciding(
     return Policy(_Sample(decide), params, memory, odds, observe)
 
 
-def own_network(network: Network, params: Any, agent: int, head: Head | None = None) -> Policy:
+def own_network(team: Team, params: Any, agent: int, head: Head | None = None) -> Policy:
     """Samples from the softmax of the agent's network, or with a `head` is greedy in it."""
-    own = {"network": take(params, agent), "agent": jnp.int32(agent)}
-    return deciding(_ByOwnNetwork(network, head), own, network.blank_memory())
+    own = {"network": take(params, agent), "agent": np.int32(agent) + team.first_seat}
+    return deciding(_ByOwnNetwork(team.network, head), own, team.network.blank_memory())
+
+
+def network_of(policy: Policy) -> Any:
+    """The parameters of a policy that `own_network` made, and otherwise None."""
+    is_own = isinstance(policy.apply, _Sample) and isinstance(policy.apply.decide, _ByOwnNetwork)
+    return policy.params["network"] if is_own else None
+
+
+def sharpened(policy: Policy, greedy: bool) -> Policy:
+    """A learner's policy, which if `greedy` takes its likeliest action. Both share their code."""
+    assert isinstance(policy.apply, _Sample)
+    params = {"policy": policy.params, "greedy": np.bool_(greedy)}
+    return deciding(_Sharpened(policy.apply.decide), params, policy.init_carry, policy.observe)
+
+
+@dataclass(frozen=True)
+class _Sharpened:
+    decide: Decide
+
+    def __call__(self, params: Any, memory: Any, obs: Any, mask: Array) -> tuple[Array, Any]:
+        log_odds, memory = self.decide(params["policy"], memory, obs, mask)
+        best = jnp.log(jax.nn.one_hot(log_odds.argmax(), len(log_odds)))
+        return jnp.where(params["greedy"], best, log_odds), memory
 
 
 @dataclass(frozen=True)

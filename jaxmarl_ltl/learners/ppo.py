@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -95,10 +96,11 @@ class IPPO(Learner):
         )
         samples, critic_memory = self._samples(state, window, relabel_key)
         rate, learns = self.learning_rate(state.updates), self._learns(trainable)
+        bonus = self.entropy_weight(state.updates)
 
         def descend(carry: tuple[Any, Any], streams: Array) -> tuple[Any, dict[str, Array]]:
             minibatch = jax.tree.map(lambda x: x[:, streams], samples)
-            grads, losses = jax.grad(self._loss, has_aux=True)(carry[0], minibatch)
+            grads, losses = jax.grad(self._loss, has_aux=True)(carry[0], minibatch, bonus)
             return self._descent.step(*carry, grads, rate, learns), losses
 
         minibatches = self._minibatches(shuffle_key, samples.starts.shape[1])
@@ -112,7 +114,17 @@ class IPPO(Learner):
 
     def policy(self, params: Any, agent: int) -> Policy:
         """One agent's frozen policy, which samples from its softmax."""
-        return own_network(self._actor.network, params["actor"], agent)
+        return own_network(self._actor, params["actor"], agent)
+
+    def with_networks(self, state: PPOState, networks: Any) -> PPOState:
+        return dataclasses.replace(state, params=state.params | {"actor": networks})
+
+    def entropy_weight(self, updates: Int[Array, ""]) -> Float[Array, ""]:
+        """The weight after that many updates."""
+        first, last = self.settings.entropy_weight, self.settings.final_entropy_weight
+        if last is None:
+            return jnp.float32(first)
+        return first * (last / first) ** self._spent(updates)
 
     def _act(
         self, params: Any, memory: Memory, state: GameState, key: PRNGKeyArray
@@ -151,7 +163,8 @@ class IPPO(Learner):
         estimates = self._judge.estimate(seen, (outputs, next_outputs), policies, importance)
         actor_weights = useful * importance
         if self.counterfactual:
-            actor_weights *= ~jax.vmap(jax.vmap(self.game.monitors.settled))(seen.monitors)
+            settled = jax.vmap(jax.vmap(self.game.monitors.settled))(seen.monitors)
+            actor_weights *= ~self.game.seated(settled)
         samples = _Samples(
             seen.obs,
             seen.mask,
@@ -167,7 +180,7 @@ class IPPO(Learner):
             samples = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[None], samples)
         return samples, jax.tree.map(lambda x: x[:envs], memory)
 
-    def _loss(self, params: Any, samples: _Samples) -> tuple[Array, dict[str, Array]]:
+    def _loss(self, params: Any, samples: _Samples, bonus: Array) -> tuple[Array, dict[str, Array]]:
         """The sum of the agents' losses, which share no parameter, and each one's parts."""
         settings, judge, known = self.settings, self._judge, samples.estimates
         actor_memory, critic_memory = jax.tree.map(lambda x: x[0], samples.memories)
@@ -194,7 +207,7 @@ class IPPO(Learner):
         )
         critic += mean(judge.model_loss(outputs, samples.actions), samples.critic_weights)
         entropy = mean(ppo_losses.entropy(log_probabilities), acting)
-        loss = actor + settings.value_weight * critic - settings.entropy_weight * entropy
+        loss = actor + settings.value_weight * critic - bonus * entropy
         parts = {"actor_loss": actor, "critic_loss": critic, "entropy": entropy}
         return loss.sum(), {"loss": loss, "ratio": ratios.mean(axis=(0, 1)), **parts}
 
@@ -207,8 +220,9 @@ class IPPO(Learner):
     @cached_property
     def _judge(self) -> StateCritic:
         if self.pr2:
-            return JointCritic(self.settings, pr2_head(self.game, self.settings))
-        return StateCritic(self.settings)
+            return JointCritic(self.settings, None, pr2_head(self.game, self.settings))
+        bounded = self.settings.bounded_value and math.isfinite(self.game.return_range[1])
+        return StateCritic(self.settings, self.game.return_range if bounded else None)
 
     @property
     def _actor(self) -> Team:

@@ -101,7 +101,10 @@ class IQL(Learner):
 
     def policy(self, params: Any, agent: int) -> Policy:
         """One agent's frozen policy, which is greedy."""
-        return own_network(self._networks.network, params, agent, self._head)
+        return own_network(self._networks, params, agent, self._head)
+
+    def with_networks(self, state: QState, networks: Any) -> QState:
+        return dataclasses.replace(state, params=networks, target_params=networks)
 
     def _play(
         self, params: Any, episodes: Episodes, epsilon: Float[Array, "agents"], key: PRNGKeyArray

@@ -45,6 +45,5 @@ def lambda_returns(
 
 
 def return_range(game: Game, settings: QSettings) -> tuple[float, float]:
-    """What the rest of an episode can pay."""
-    ranges = {"objective": (0.0, 1.0), "early": (-1.0, 1.0)} if settings.clip_targets else {}
-    return ranges.get(game.options.reward_mode, (-jnp.inf, jnp.inf))
+    """What targets are clipped to."""
+    return game.return_range if settings.clip_targets else (-jnp.inf, jnp.inf)

@@ -44,6 +44,8 @@ class LearnerSettings(Settings):
 class PPOSettings(LearnerSettings):
     """If `minibatches` does not divide the batch, the nearest smaller divisor is used.
 
+    final_entropy_weight: if given, the weight moves to it geometrically over the budget.
+    bounded_value: a sigmoid keeps values in the range that verdict rewards can sum to.
     counterfactuals: the most relabelled copies of a batch that counterfactual replay adds.
     pr2_lambda, pr2_gain: the λ of the PR2 critic's target, and the scale of its first outputs.
     """
@@ -54,9 +56,18 @@ class PPOSettings(LearnerSettings):
     clip: NonNegative = 0.2
     value_weight: NonNegative = 0.5
     entropy_weight: NonNegative = 0.01
+    final_entropy_weight: Annotated[float, Between(1e-12)] | None = None
+    bounded_value: bool = False
     counterfactuals: Count = 3
     pr2_lambda: Probability = 0.9
     pr2_gain: NonNegative = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.final_entropy_weight and not self.entropy_weight:
+            raise UserError(
+                "'final_entropy_weight' needs an 'entropy_weight' above 0 to move from."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

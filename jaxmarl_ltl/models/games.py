@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, vstack
 
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
-from jaxmarl_ltl.games.policy import inputs
+from jaxmarl_ltl.games.match import inputs, seat
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.distribution import StateDistribution
 from jaxmarl_ltl.models.enumeration import GameModel, enumerate_env, joint_actions
@@ -35,13 +35,14 @@ def game_product(
     game's horizon of steps. If a policy depends on the clock, the states include the `step`.
     Pass `model` to use one enumeration for many questions.
     """
-    seats = _checked_seats(game, profile)
+    game.require_objectives("A product with the monitors")
+    seats = checked_seats(game, profile)
     model = _model_of(game, model)
     automata = {f"{a}_satisfied": q for a, q in zip(game.agents, game.automata, strict=True)}
     product = with_monitors(model, automata)
     return (
         product
-        if all(seat is None for seat in seats)
+        if all(policy is None for policy in seats)
         else _Seated(game, model, product, seats).model()
     )
 
@@ -71,6 +72,8 @@ def minimax(
 
     Moves are simultaneous, so the policy is a mixture: [steps, states, the agent's actions].
     """
+    game.require_objectives("A minimax value")
+    checked_seats(game, None)
     me, steps, sign = game.agent_index(agent), game.env.horizon, 1 if maximise else -1
     product = with_monitors(_model_of(game, model), {"satisfied": game.automata[me]}, settle=True)
     function = product.transitions
@@ -112,21 +115,35 @@ def _without_illegal_actions(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 def _model_of(game: Game, model: GameModel | None) -> GameModel:
     if model is not None and model.env != game.env:
         raise UserError("The model was enumerated from an environment with other parameters.")
+    if model is not None and model.stop_at:
+        raise UserError("The model stops at some atoms, so it is not this game's. Drop `stop_at`.")
     return model or enumerate_env(game.env)
 
 
-def _checked_seats(game: Game, profile: Seats | None) -> Seats:
+def checked_seats(game: Game, profile: Seats | None) -> Seats:
+    if game.shield:
+        raise ModelError("An exact product does not cover a shield. Measure it by simulation.")
     seats = [None] * game.num_agents if profile is None else profile
     fits = isinstance(seats, Sequence) and len(seats) == game.num_agents
-    if not fits or not all(isinstance(seat, Policy | None) for seat in seats):
+    if not fits or not all(isinstance(policy, Policy | None) for policy in seats):
         raise UserError(f"A profile has {game.num_agents} seats, each a Policy or None.")
-    for agent, seat in zip(game.agents, seats, strict=True):
-        if seat is not None and (seat.distribution is None or seat.init_carry is not None):
-            raise UserError(
-                f"An exact product needs the policy of {agent} to have a `distribution` and no "
-                "memory. Measure it by simulation, with evaluate_policies."
+    seats = [policy and seat(game, i, policy) for i, policy in enumerate(seats)]
+    for agent, policy in zip(game.agents, seats, strict=True):
+        if policy is not None and (need := _unmet_need(game, policy)):
+            raise ModelError(
+                f"An exact product needs the policy of {agent} to {need}. Measure it by "
+                "simulation, with evaluate_policies."
             )
     return seats
+
+
+def _unmet_need(game: Game, policy: Policy) -> str | None:
+    if policy.distribution is None or policy.init_carry is not None:
+        return "have a `distribution` and no memory"
+    own = policy.game
+    if own and own.options.temporally_extended and own.automata != game.automata:
+        return "observe no other monitors than this game's"
+    return None
 
 
 class _Seated:
@@ -135,7 +152,7 @@ class _Seated:
     def __init__(self, game: Game, model: GameModel, product: ExplicitModel, seats: Seats) -> None:
         self.game, self.product, self.function = game, product, product.transitions
         self.rows = self.function.matrix(self.function.values)
-        self.fixed = [i for i, seat in enumerate(seats) if seat is not None]
+        self.fixed = [i for i, policy in enumerate(seats) if policy is not None]
         self.parts = joint_actions(game.num_agents, game.num_actions)[self.function.actions]
         free = np.delete(self.parts, self.fixed, axis=1)
         self.n_actions = game.num_actions ** free.shape[1]
@@ -219,12 +236,14 @@ def _action_odds(
 ) -> Callable[[int], np.ndarray]:
     """Gives, for a step, the probabilities [states, policies, actions]."""
 
+    no_memory = jnp.zeros((game.num_agents, 0), bool)
+
     @jax.jit
     def odds(policies: list[Any], states: Any, step: jax.Array) -> jax.Array:
         def of_state(state: Any) -> jax.Array:
-            situation = GameState(state[0], state[1], jnp.zeros((game.num_agents, 0), bool), step)
+            situation = GameState(state[0], state[1], no_memory, step)
             own = dict(zip(seats, policies, strict=True))
-            seen = inputs(game, own, situation)
+            seen = inputs(game, own, situation, {})
             return jnp.stack([p.distribution(p.params, *seen[i]) for i, p in own.items()])
 
         return jax.lax.map(of_state, states, batch_size=_STATES_PER_CALL)

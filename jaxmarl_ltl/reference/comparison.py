@@ -6,7 +6,7 @@ import itertools
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,34 +16,21 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxmarl_ltl._batching import take
 from jaxmarl_ltl._settings import Count, Seed, convert
+from jaxmarl_ltl.adapters import to_pettingzoo
 from jaxmarl_ltl.envs import Environment
-from jaxmarl_ltl.envs.registry import name_of
+from jaxmarl_ltl.envs.registry import ENVIRONMENTS, name_of
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState
+from jaxmarl_ltl.reference.differences import Difference, differences
 from jaxmarl_ltl.reference.games import GAMES
 from jaxmarl_ltl.reference.games.base import ScalarGame
+from jaxmarl_ltl.reference.monitor_check import MonitorCheck
 from jaxmarl_ltl.reference.players import scripted_actions
 from jaxmarl_ltl.reference.worlds import read_world
 from jaxmarl_ltl.reference.wrapper import TemporalWrapper
 
 # By episode, in rotation: the share of actions that are random and not goal-directed.
 _RANDOMNESS = (0.0, 1.0, 0.3)
-
-
-@dataclass(frozen=True)
-class Difference:
-    episode: int
-    step: int  # 0 for the start
-    kind: str  # "state", "observation", "label", "reward", "ending" or "verdict"
-    place: str
-    fast: str
-    reference: str
-
-    def __str__(self) -> str:
-        return (
-            f"episode {self.episode}, step {self.step}: {self.kind} differs at {self.place}: "
-            f"{self.fast} in the fast game, {self.reference} in the reference"
-        )
 
 
 @dataclass(frozen=True)
@@ -55,52 +42,73 @@ class Comparison:
     differences: tuple[Difference, ...]
     atom_counts: Mapping[str, int]  # on how many steps each was true: an atom at 0 went untested
     reference_steps_per_second: float
+    violations: int  # episodes that broke the safety formula
+
+
+def has_twin(env: Environment) -> bool:
+    """Whether its rules have a second, scalar version."""
+    return any(isinstance(env, ENVIRONMENTS[name]) for name in GAMES)
 
 
 def make_reference(source: Game | Environment) -> Any:
-    """The scalar PettingZoo version of an environment, or of a game with its verdict rewards."""
+    """The scalar PettingZoo version of an environment, or of a game with its verdict rewards.
+
+    A game whose rules have no such version gets the reference wrapper around their adapter.
+    """
     if isinstance(source, Environment):
+        if not has_twin(source):
+            raise UserError(f"{type(source).__name__} has no plain-Python version.")
         return GAMES[name_of(source)](source)
     if not isinstance(source, Game):
         raise UserError(f"Expected a Game or an Environment, as from jl.make, not {source!r}.")
+    env = source.env
     return TemporalWrapper(
-        make_reference(source.env),
+        make_reference(env) if has_twin(env) else to_pettingzoo(env),
         lambda step: step.infos[source.agents[0]]["labels"],
         source.specs,
-        atoms=source.env.atoms,
+        safety=source.safety,
+        labels_start=env.labels_its_start,
+        atoms=env.atoms,
     )
 
 
 def compare(game: Game, steps: int = 20_000, *, seed: int = 0) -> Comparison:
-    """Look for a difference under goal-directed, random and mixed play, in turn."""
+    """Look for a difference under goal-directed, random and mixed play, in turn.
+
+    Where the rules have no scalar version, it checks the monitors alone, under random play.
+    """
     steps, seed = convert("steps", steps, Count), convert("seed", seed, Seed)
-    pair, counts = _Pair(game, seed), Counter[str]()
+    reference, counts, violations = make_reference(game), Counter[str](), 0
+    if game.specs:
+        verdict_rewards = dataclasses.replace(game.options, reward_mode="objective")
+        game = dataclasses.replace(game, options=verdict_rewards, ends_when_settled=False)
+    pair: Any = (_Pair if has_twin(game.env) else MonitorCheck)(game, reference, seed)
     for episode in itertools.count():
-        differences = pair.start(episode)
-        while not differences and pair.reference.agents and pair.steps < steps:
-            differences = pair.step(_RANDOMNESS[episode % len(_RANDOMNESS)])
-            counts.update(pair.reference.trace[-1])
-        if differences or pair.steps == steps:
+        found = pair.start(episode)
+        while not found and reference.agents and pair.steps < steps:
+            found = pair.step()
+            counts.update(reference.trace[-1])
+        violations += reference.violated
+        if found or pair.steps == steps:
             break
     by_atom = {atom: counts[atom] for atom in game.env.atoms}
     speed = pair.steps / pair.reference_seconds if pair.steps else 0.0
-    return Comparison(pair.steps, episode + 1, tuple(differences), by_atom, speed)
+    return Comparison(pair.steps, episode + 1, tuple(found), by_atom, speed, violations)
 
 
 class _Fast(NamedTuple):
     state: GameState
     view: Any
     verdicts: Array
+    violated: Array
     noise: Any = None
     native_rewards: Any = None
     outcome: Any = None
 
 
 class _Pair:
-    def __init__(self, game: Game, seed: int) -> None:
-        self.reference = make_reference(game)
-        verdict_rewards = dataclasses.replace(game.options, reward_mode="objective")
-        self.game = dataclasses.replace(game, options=verdict_rewards, ends_when_settled=False)
+    def __init__(self, game: Game, reference: TemporalWrapper, seed: int) -> None:
+        self.game, self.reference = game, reference
         self.scalar: ScalarGame = self.reference.env
         self.name, self.rng, self.key = name_of(game.env), random.Random(seed), jax.random.key(seed)
         self.steps, self.reference_seconds = 0, 0.0
@@ -110,9 +118,9 @@ class _Pair:
         observations, _ = self.reference.reset(options={"world": self._fast_world})
         return self._differences(observation=self._views(observations))
 
-    def step(self, randomness: float) -> list[Difference]:
+    def step(self) -> list[Difference]:
         agents, env = self.game.agents, self.game.env
-        actions = self._actions(randomness)
+        actions = self._actions(_RANDOMNESS[self.episode % len(_RANDOMNESS)])
         self.fast = jax.device_get(
             _step(self.game, self.key, self.episode, self.fast.state, np.array(actions, np.int32))
         )
@@ -139,9 +147,10 @@ class _Pair:
                 {"terminated": bool(outcome.terminated), "truncated": bool(outcome.truncated)},
                 {"terminated": terminated[agents[0]], "truncated": truncated[agents[0]]},
             ),
+            "violation": (bool(self.fast.violated), self.reference.violated),
         }
         # The direct semantics reread the whole trace, so prefixes are judged ever more rarely.
-        if outcome.done or len(trace).bit_count() == 1:
+        if self.game.specs and (outcome.done or len(trace).bit_count() == 1):
             monitored = dict(zip(agents, self.fast.verdicts.tolist(), strict=True))
             pairs["verdict"] = monitored, self.reference.verdicts()
         return self._differences(**pairs)
@@ -163,13 +172,7 @@ class _Pair:
         }, observations
 
     def _differences(self, **pairs: tuple[Any, Any]) -> list[Difference]:
-        return [
-            Difference(
-                self.episode, len(self.reference.trace), kind, place.lstrip("."), *map(str, values)
-            )
-            for kind, pair in pairs.items()
-            for place, *values in itertools.islice(_mismatches(*pair), 1)
-        ]
+        return differences(self.episode, len(self.reference.trace), **pairs)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -190,29 +193,4 @@ def _key_of(key: PRNGKeyArray, episode: Array, step: Array | int) -> PRNGKeyArra
 
 
 def _seen(game: Game, state: GameState) -> _Fast:
-    return _Fast(state, game.observe(state).view, game.monitors.accepting(state.monitors))
-
-
-def _mismatches(fast: Any, slow: Any, place: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """The innermost places at which two values differ, with what each has there."""
-    if isinstance(fast, np.ndarray | np.generic):
-        fast, slow = np.asarray(fast), np.asarray(slow)
-        if (fast.shape, fast.dtype) != (slow.shape, slow.dtype):
-            yield place, f"{fast.dtype}{list(fast.shape)}", f"{slow.dtype}{list(slow.shape)}"
-        elif not np.array_equal(fast, slow):  # a compiler may round a division differently
-            for index in np.argwhere(~np.isclose(fast, slow, rtol=1e-6, atol=0)):
-                yield f"{place}{index.tolist()}", fast[tuple(index)], slow[tuple(index)]
-    elif isinstance(fast, Mapping) and isinstance(slow, Mapping):
-        for key in {**fast, **slow}:
-            yield from _mismatches(fast.get(key), slow.get(key), f"{place}.{key}")
-    elif fast == slow:
-        return
-    elif dataclasses.is_dataclass(fast) and type(fast) is type(slow):
-        yield from _mismatches(vars(fast), vars(slow), place)
-    elif isinstance(fast, list) and isinstance(slow, list):
-        yield from _mismatches(dict(enumerate(fast)), dict(enumerate(slow)), place)
-    elif isinstance(fast, set | frozenset) and isinstance(slow, set | frozenset):
-        member = min(fast ^ slow)
-        yield f"{place}.{member}", member in fast, member in slow
-    else:
-        yield place, fast, slow
+    return _Fast(state, game.observe(state).view, game.verdicts(state), game.violated(state))

@@ -1,5 +1,6 @@
 """A replay as a GIF: the game on the left, and each player's objective on the right."""
 
+import itertools
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,16 +10,18 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from jaxmarl_ltl.envs.protocol import NO_LIMIT
 from jaxmarl_ltl.viz.replay import Moment, Replay
 
 _BOARD, _MARGIN, _LINE, _SWATCH = 384, 12, 17, 16  # in pixels
 _COLUMNS = 50  # of text beside the board
 _PAPER, _INK, _FAINT, _EVENT = "#16181d", "#e8e8ea", "#9aa0ab", "#ffd866"
+_SO_FAR, _FAILED = "#a9dc76", "#ff7272"
 _STATUS = {  # by whether the monitor accepts, and whether that can still change
     (False, False): ("not satisfied", _FAINT),
-    (True, False): ("satisfied so far", "#a9dc76"),
+    (True, False): ("satisfied so far", _SO_FAR),
     (True, True): ("satisfied", "#5fe08a"),
-    (False, True): ("failed", "#ff7272"),
+    (False, True): ("failed", _FAILED),
 }
 
 
@@ -92,19 +95,32 @@ class _Painter:
         game = self.game
         ended = self.replay.finished and step == len(self.replay.moments) - 1
         common = len({spec.formula.replace(f"{spec.agent_id}_", "i") for spec in game.specs}) == 1
-        template = game.specs[0].formula.replace(f"{game.agents[0]}_", "player_i_")
-        heading = _Text(self.title, aside=(f"step {step}/{game.env.horizon}", _FAINT))
-        yield [heading, *_wrapped(template if common else "", _FAINT)]
+        limit = "" if game.env.horizon == NO_LIMIT else f"/{game.env.horizon}"
+        heading = [
+            _Text(_shortened(self.title, _COLUMNS - 14), aside=(f"step {step}{limit}", _FAINT))
+        ]
+        if common:
+            heading += _wrapped(
+                game.specs[0].formula.replace(f"{game.agents[0]}_", "player_i_"), _FAINT
+            )
+        yield heading
+        if game.safety:
+            safety = ("safe so far", _SO_FAR) if all(moment.safe) else ("violated", _FAILED)
+            formulas = zip(game.safety, moment.safe, strict=True)
+            lines = (_wrapped(formula, _FAINT if safe else _FAILED) for formula, safe in formulas)
+            yield [_Text("safety", aside=safety), *itertools.chain(*lines)]
 
         others = list(moment.atoms)
-        for spec, automaton, state in zip(game.specs, game.automata, moment.monitors, strict=True):
-            agent, prefix = str(spec.agent_id), f"{spec.agent_id}_"
+        for i, agent in enumerate(game.agents):
+            automaton, state, prefix = game.automata[i], moment.monitors[i], f"{agent}_"
             status, colour = _STATUS[automaton.accepting[state], ended or automaton.sinks[state]]
             own = [a for a in moment.atoms if a.startswith(prefix) or a in automaton.atoms]
             others = [atom for atom in others if atom not in own]
             yield [
-                _Text(agent, swatch=agent, aside=(f"q{state} {status}", colour)),
-                *_wrapped("" if common else spec.formula, _FAINT),
+                _Text(
+                    agent, swatch=agent, aside=(f"q{state} {status}" if game.specs else "", colour)
+                ),
+                *_wrapped(game.specs[i].formula if game.specs and not common else "", _FAINT),
                 *_wrapped(" ".join(atom.removeprefix(prefix) for atom in own), _EVENT),
             ]
         yield [_Text("other true atoms"), *_wrapped(" ".join(others), _EVENT)]
@@ -122,3 +138,7 @@ class _Painter:
 def _wrapped(text: str, colour: str) -> list[_Text]:
     lines = textwrap.wrap(text, _COLUMNS + 2, initial_indent="   ", subsequent_indent="   ")
     return [_Text(line, colour) for line in lines]
+
+
+def _shortened(text: str, columns: int) -> str:
+    return text if len(text) <= columns else f"{text[: columns - 1]}…"

@@ -1,6 +1,5 @@
 """Playing one episode, and keeping what a picture of each step needs."""
 
-import functools
 import itertools
 import random
 from collections import OrderedDict
@@ -14,9 +13,10 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxmarl_ltl._random import Stream, stream_key
 from jaxmarl_ltl.envs.registry import name_of
+from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
-from jaxmarl_ltl.games.policy import act_together, fresh_carries
-from jaxmarl_ltl.reference import make_reference
+from jaxmarl_ltl.games.match import Match
+from jaxmarl_ltl.reference.comparison import has_twin, make_reference
 from jaxmarl_ltl.reference.players import scripted_actions
 from jaxmarl_ltl.reference.worlds import read_world
 
@@ -29,6 +29,7 @@ class Moment:
     frame: np.ndarray
     atoms: tuple[str, ...]  # true on the step that led here
     monitors: tuple[int, ...]
+    safe: tuple[bool, ...]  # so far, by safety formula
 
 
 @dataclass(frozen=True)
@@ -42,29 +43,34 @@ class Replay:
 def record(game: Game, players: Players, seed: int, steps: int) -> Replay:
     """One episode, cut short after `steps` steps."""
     reset_key, key = jax.random.split(stream_key(seed, Stream.REPLAY))
-    state, frame = jax.jit(lambda key: game.reset(key)[0])(reset_key), jax.jit(game.env.frame)
-    advance = jax.jit(game.advance)
+    state, first = game.reset(reset_key)
+    advance, frame = jax.jit(game.advance), jax.jit(game.env.frame)
 
-    def moment(atoms: Sequence[str]) -> Moment:
-        return Moment(np.asarray(frame(state.env)), tuple(atoms), tuple(state.monitors.tolist()))
+    def moment(labels: Array) -> Moment:
+        watching = state.safety.monitors.tolist() if state.safety else []
+        safe = tuple(a.accepting[q] for a, q in zip(game.safety_automata, watching, strict=True))
+        atoms = tuple(itertools.compress(game.env.atoms, labels.tolist()))
+        return Moment(np.asarray(frame(state.env)), atoms, tuple(state.monitors.tolist()), safe)
 
     # JAX sorts a plain dictionary, and the legend has an order of its own.
     legend = jax.device_get(jax.jit(lambda state: OrderedDict(game.env.legend(state)))(state.env))
-    moments, finished = [moment(())], False
+    moments, finished = [moment(first.labels)], False
     while not finished and len(moments) <= steps:
         key, act_key, step_key = jax.random.split(key, 3)
         state, outcome = advance(step_key, state, np.asarray(players(state, act_key), np.int32))
-        moments.append(moment(list(itertools.compress(game.env.atoms, outcome.labels.tolist()))))
+        moments.append(moment(outcome.labels))
         finished = bool(outcome.done)
     return Replay(game, legend, moments, finished)
 
 
 def policy_players(game: Game, profile: Sequence[Policy]) -> Players:
-    act, carries = jax.jit(functools.partial(act_together, game)), fresh_carries(profile)
+    match, act = Match.of(game, profile), jax.jit(Match.act)
+    minds: Any = None
 
     def players(state: GameState, key: PRNGKeyArray) -> Array:
-        nonlocal carries
-        actions, carries = act(profile, carries, state, jax.random.split(key, len(profile)))
+        nonlocal minds
+        keys = jax.random.split(key, len(profile))
+        actions, minds = act(match, state, minds or match.begin(state), keys)
         return actions
 
     return players
@@ -72,6 +78,8 @@ def policy_players(game: Game, profile: Sequence[Policy]) -> Players:
 
 def scripted_players(game: Game, seed: int) -> Players:
     """The goal-directed players of the reference games."""
+    if not has_twin(game.env):
+        raise UserError(f"{type(game.env).__name__} has no scripted players. Use 'uniform'.")
     name, rng = name_of(game.env), random.Random(seed)
     scalar = make_reference(game.env)
 

@@ -12,10 +12,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 from jaxmarl_ltl._settings import Between, Count
 from jaxmarl_ltl.envs.flatland import labeller, observation, picture, rules
 from jaxmarl_ltl.envs.flatland.state import ENTRIES, WAITING, FlatlandState
-from jaxmarl_ltl.envs.protocol import NO_LIMIT, Box, Environment, Outcome
+from jaxmarl_ltl.envs.noiseless import Noiseless, NoNoise
+from jaxmarl_ltl.envs.protocol import NO_LIMIT, Box, Outcome
 from jaxmarl_ltl.errors import UserError
-
-_NoNoise = UInt8[Array, ""]  # always 0: nothing is random, but `vmap` needs an array
 
 # The simulator's timetable for this track, and what it charges for missing the end of it.
 _LATEST_ARRIVAL, _TIMETABLE_END = 8, 9
@@ -23,7 +22,7 @@ _NOT_ENTERED_PENALTY, _UNFINISHED_PENALTY = 5, 2
 
 
 @dataclass(frozen=True)
-class Flatland(Environment[FlatlandState, _NoNoise]):
+class Flatland(Noiseless[FlatlandState]):
     """Two trains must cross one single track in opposite directions, so one has to wait.
 
     Actions: 1 left, 2 forward and 3 right all mean go; 4 stops; 0 and anything else carries on.
@@ -97,11 +96,8 @@ class Flatland(Environment[FlatlandState, _NoNoise]):
     def initial_labels(self, state: FlatlandState) -> Bool[Array, "atoms"]:
         return labeller.label(state)
 
-    def sample_noise(self, key: PRNGKeyArray, state: FlatlandState) -> _NoNoise:
-        return jnp.uint8(0)
-
     def transition(
-        self, state: FlatlandState, actions: Int[Array, "agents"], noise: _NoNoise
+        self, state: FlatlandState, actions: Int[Array, "agents"], noise: NoNoise
     ) -> tuple[FlatlandState, Outcome]:
         after = rules.advance(state, actions)
         pay = self._progress_rewards if self.reward_mode == "progress" else _native_rewards
@@ -130,11 +126,12 @@ class Flatland(Environment[FlatlandState, _NoNoise]):
     def legend(self, state: FlatlandState) -> dict[str, UInt8[Array, "side side 3"]]:
         return picture.legend(self.agents)
 
-    def reset_support(self) -> tuple[FlatlandState, Float[Array, "1"]]:
-        return jax.tree.map(lambda x: x[None], self.reset(jax.random.key(0))), jnp.ones(1)
+    @property
+    def starts_bound(self) -> int:
+        return 1
 
-    def noise_support(self, state: FlatlandState) -> tuple[UInt8[Array, "1"], Float[Array, "1"]]:
-        return jnp.zeros(1, jnp.uint8), jnp.ones(1)
+    def list_starts(self) -> tuple[FlatlandState, Float[Array, "1"]]:
+        return jax.tree.map(lambda x: x[None], self.reset(jax.random.key(0))), jnp.ones(1)
 
     def state_key(self, state: FlatlandState) -> UInt32[Array, "words"]:
         parts = [state.status, state.columns, state.deadlocked, state.yield_broken]

@@ -41,6 +41,11 @@ class Foraging(Noiseless[ForagingState]):
     version: ClassVar[int] = 1
     labels_its_start: ClassVar[bool] = True
     idle_action: ClassVar[int] = rules.STAY
+    view_parameters: ClassVar[tuple[str, ...]] = (
+        "sight",
+        "observe_agent_levels",
+        "grid_observation",
+    )
     horizon_parameter: ClassVar[str] = "max_episode_steps"
 
     n_agents: Annotated[int, Between(1, _LARGEST)] = 2

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,14 @@ class Gridworld(Environment[GridState, Noise]):
     over the global, local (`fully_observable=False`) or focal (`egocentric=True`) view.
     Ending: see `Ending`. Its lifecycle atoms come last in `atoms`.
     """
+
+    view_parameters: ClassVar[tuple[str, ...]] = (
+        "observation",
+        "fully_observable",
+        "egocentric",
+        "rgb_mode",
+        "rgb_resize",
+    )
 
     num_agents: Players = 2
     max_cycles: Count = 1000

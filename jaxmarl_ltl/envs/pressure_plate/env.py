@@ -42,6 +42,7 @@ class PressurePlate(Environment[PressurePlateState, Order]):
     version: ClassVar[int] = 1
     labels_its_start: ClassVar[bool] = True
     idle_action: ClassVar[int] = STAY
+    view_parameters: ClassVar[tuple[str, ...]] = ("sensor_range",)
 
     n_agents: Annotated[int, Between(3, 6)] = 3
     width: Count | None = None  # the map decides both; a given value is checked against it
@@ -82,6 +83,11 @@ class PressurePlate(Environment[PressurePlateState, Order]):
     @property
     def local_alphabets(self) -> tuple[tuple[str, ...], ...]:
         return self._label.local_alphabets
+
+    @property
+    def placeholders(self) -> dict[str, tuple[str, ...]]:
+        doors = tuple(f"door_{k}" for k in range(self.n_agents - 1))
+        return {"runner": self.agents[-1:], "door": doors}
 
     @property
     def horizon(self) -> int:

@@ -1,5 +1,6 @@
 """The rules of Pursuit Evasion."""
 
+import dataclasses
 import itertools
 import math
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from jaxmarl_ltl._batching import lookup
-from jaxmarl_ltl._random import choose, deal, uniforms
+from jaxmarl_ltl._random import choose, deal, pick, uniforms
 from jaxmarl_ltl._settings import Count, Probability
 from jaxmarl_ltl.envs.grid.layouts import Rows, shipped_rows, tidy_rows
 from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names, settle_encoding
@@ -49,6 +50,7 @@ class Pursuit(Environment[PursuitState, Slips]):
 
     version: ClassVar[int] = 1
     idle_action: ClassVar[int] = STAY
+    view_parameters: ClassVar[tuple[str, ...]] = ("observation",)
     horizon_parameter: ClassVar[str] = "max_steps"
 
     num_agents: Literal[2, 3] = 3
@@ -111,6 +113,14 @@ class Pursuit(Environment[PursuitState, Slips]):
             return _start(jnp.asarray(self.arena.starts))
         choices = self.arena.open_cells
         return _start(lookup(choices, deal(uniforms(key, (self.num_agents,)), len(choices))))
+
+    def exploring_reset(self, key: PRNGKeyArray) -> PursuitState:
+        """Any step, and any distinct cells on which the game goes on."""
+        arena, draws = self.arena, uniforms(key, (self.num_agents + 1,))
+        intruders = lookup(arena.open_cells, deal(draws[2:], len(arena.open_cells)))
+        guard = choose(draws[1], ~arena.walls & ~arena.grid.occupancy(intruders).any(axis=0))
+        start = _start(jnp.append(guard, intruders).astype(jnp.int32))
+        return dataclasses.replace(start, step=pick(draws[0], self.max_steps))
 
     def sample_noise(self, key: PRNGKeyArray, state: PursuitState) -> Slips:
         slips, directions = uniforms(key, (2, self.num_agents))

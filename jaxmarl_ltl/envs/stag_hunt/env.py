@@ -51,6 +51,7 @@ class StagHunt(Environment[StagHuntState, _NoNoise]):
     """
 
     version: ClassVar[int] = 1
+    view_parameters: ClassVar[tuple[str, ...]] = ("observation",)
     horizon_parameter: ClassVar[str] = "max_moves"
 
     num_agents: Literal[2] = 2

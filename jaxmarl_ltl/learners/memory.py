@@ -21,6 +21,14 @@ def least_bytes(learner: Learner, seeds: int) -> int:
     return seeds * (_size(jax.eval_shape(learner.init, key)) + window)
 
 
+def peak_bytes(program: jax.stages.Compiled) -> int | None:
+    """What a compiled program holds while it runs, if the compiler says."""
+    if (usage := program.memory_analysis()) is None:
+        return None
+    results = usage.output_size_in_bytes - usage.alias_size_in_bytes
+    return usage.argument_size_in_bytes + usage.temp_size_in_bytes + results
+
+
 def check_fits(needed: int | None) -> None:
     if needed is not None and (limit := device_bytes()) is not None and needed > limit:
         raise UserError(

@@ -1,0 +1,54 @@
+"""Progress, on standard error."""
+
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from jaxmarl_ltl.experiments.training import Observer
+from jaxmarl_ltl.learners.loop import CurvePoint
+
+
+class ProgressBar(Observer):
+    """A live bar in a terminal, and a line for each tenth of the budget in a log."""
+
+    def __init__(self, total_steps: int = 1, *, shows_return: bool = False) -> None:
+        self.total_steps, self.shows_return = total_steps, shows_return
+        self.console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+        self.progress = Progress(
+            TimeElapsedColumn(),
+            BarColumn(bar_width=20),
+            TextColumn("{task.description}"),
+            console=self.console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not self.console.is_terminal,
+        )
+        self.bar = self.progress.add_task("", total=total_steps)
+        self.tenths_logged = 0
+        self.latest = ""
+
+    def stage(self, name: str) -> None:
+        self._show(name, log=True)
+
+    def trained(self, point: CurvePoint) -> None:
+        name, values = "satisfaction", point.values["satisfaction"]
+        if self.shows_return:
+            name, values = "team return", point.values["return"].sum(axis=1)
+        if not np.isnan(values).all():  # long episodes do not end in every chunk
+            self.latest = f", {name} {np.nanmean(values):.3f}"
+        self._advance(f"Training: {point.env_steps:,} steps{self.latest}", point.env_steps)
+
+    def searched(self, steps: int, budget: int) -> None:
+        self.total_steps = budget
+        self._advance(f"Training deviations: {steps:,} steps each", steps)
+
+    def _advance(self, text: str, steps: int) -> None:
+        tenths = 10 * steps // self.total_steps
+        self.progress.update(self.bar, completed=steps, total=self.total_steps)
+        self._show(text, log=tenths > self.tenths_logged)
+        self.tenths_logged = tenths
+
+    def _show(self, text: str, *, log: bool) -> None:
+        self.progress.update(self.bar, description=text)
+        if log and self.progress.disable:
+            self.console.print(text)

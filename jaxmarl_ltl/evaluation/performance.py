@@ -1,0 +1,85 @@
+"""What a profile earns in a safety task, and how often it is unsafe."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jaxmarl_ltl.evaluation.bounds import Interval, interval
+from jaxmarl_ltl.evaluation.play import Records
+from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
+from jaxmarl_ltl.evaluation.tally import SafetyTally, safety_json
+
+
+@dataclass(frozen=True)
+class Performance:
+    """Means over the episodes. Returns are undiscounted."""
+
+    returns: tuple[float, ...]  # by agent
+    team_return_error: float | None  # the standard error of `team_return`; None for one episode
+    episode_length: float
+    violations: int  # episodes that broke the safety formula
+    settings: EvaluationSettings
+    masked_share: float | None = None  # of the legal actions, under a shield
+
+    error: ClassVar[None] = None
+
+    @classmethod
+    def of(cls, parts: Iterable[Records], settings: EvaluationSettings) -> "Performance":
+        count, first_team_return = settings.episodes, None
+        totals: Any = 0.0
+        for part in (tally := SafetyTally()).counting(parts):
+            team = part.returns.sum(axis=1, dtype=np.float64)
+            first_team_return = team[0] if first_team_return is None else first_team_return
+            shifted = team - first_team_return  # so that the variance loses no digits
+            columns = [part.length, shifted, shifted**2, part.returns]
+            totals += np.column_stack(columns).sum(axis=0)
+        length, shift, square, *sums = totals.tolist()
+        spread = max(square - shift**2 / count, 0)
+        error = math.sqrt(spread / (count - 1) / count) if count > 1 else None
+        returns = tuple(x / count for x in sums)
+        return cls(returns, error, length / count, tally.violations, settings, tally.masked_share)
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any], settings: EvaluationSettings) -> "Performance":
+        figures = entry["team_return_error"], entry["episode_length"]
+        return cls(
+            tuple(entry["returns"]),
+            *figures,
+            entry["evaluation_violations"],
+            settings,
+            entry.get("masked_share"),
+        )
+
+    @property
+    def episodes(self) -> int:
+        return self.settings.episodes
+
+    @property
+    def team_return(self) -> float:
+        """The sum of the agents' returns."""
+        return math.fsum(self.returns)
+
+    @property
+    def violation_interval(self) -> Interval:
+        """A two-sided confidence interval for the chance that an episode is unsafe."""
+        settings = self.settings
+        return interval(self.violations, self.episodes, settings.error_level / 2, settings.bound)
+
+    @staticmethod
+    def summary(results: Sequence["Performance"]) -> dict[str, Any]:
+        returns = [result.team_return for result in results]
+        return {"mean": statistics.fmean(returns), "worst": min(returns)}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "team_return": self.team_return,
+            "team_return_error": self.team_return_error,
+            "returns": list(self.returns),
+            "episode_length": self.episode_length,
+            **safety_json(self.violations, self.masked_share),
+            "violation_interval": list(self.violation_interval),
+        }

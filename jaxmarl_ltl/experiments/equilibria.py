@@ -1,0 +1,187 @@
+"""NashConv of a run or of any profile: choosing the method, and setting up the search."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from jaxmarl_ltl._random import Stream, stream_key
+from jaxmarl_ltl._settings import Count, Seed, Settings
+from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.evaluation import NashConv, nashconv
+from jaxmarl_ltl.evaluation.best_response import Search
+from jaxmarl_ltl.evaluation.play import check_playable
+from jaxmarl_ltl.experiments.report import describe_objectives
+from jaxmarl_ltl.experiments.runs import MANIFEST, Run, load_run
+from jaxmarl_ltl.experiments.task import Task
+from jaxmarl_ltl.experiments.task_files import load_task, overridden
+from jaxmarl_ltl.experiments.training import Observer
+from jaxmarl_ltl.games import Game, Policy
+from jaxmarl_ltl.games.match import Match
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.models import enumerate_env
+from jaxmarl_ltl.models.games import checked_seats
+
+FORMAT = 1
+Method = Literal["auto", "exact", "learned"]
+
+
+@dataclass(frozen=True)
+class SearchSettings(Settings):
+    """`attacker` defaults to the learner that can start from a run's networks, or else "ippo"."""
+
+    method: Method = "auto"
+    attacker: str | None = None
+    selection_episodes: Count = 2000
+    seed: Seed = 0
+
+
+@dataclass(frozen=True)
+class NashReport:
+    """`seeds` is by training seed; a profile that was given directly is seed 0."""
+
+    method: Literal["exact", "learned"]
+    seeds: Mapping[int, NashConv]
+    reason: str | None = None  # why "auto" could not be exact
+    search: Mapping[str, Any] | None = None  # how the deviations were learned
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "method": self.method,
+            "reason": self.reason,
+            "search": self.search,
+            "objectives": describe_objectives(next(iter(self.seeds.values())).specs),
+            "seeds": [{"seed": seed, **result.to_json()} for seed, result in self.seeds.items()],
+        }
+
+
+def nash_conv(
+    source: Run | Game | str | os.PathLike[str],
+    profile: Sequence[Policy] | None = None,
+    *,
+    method: Method = "auto",
+    attacker: str | None = None,
+    selection_episodes: int = SearchSettings.selection_episodes,
+    seed: int = 0,
+    **settings: Any,
+) -> NashReport:
+    """Of every seed of a run, or of one `profile` in a task or a game. Nothing is written.
+
+    "auto" is exact where it can be, and otherwise learns deviations with `attacker`. Other
+    keywords override the task's settings: `steps` is the budget of each deviation, and
+    `episodes` the number that measure it.
+    """
+    search = SearchSettings(method, attacker, selection_episodes, seed)
+    if profile is None:
+        if isinstance(source, Game) or not _is_run(source):
+            raise UserError(
+                f"Give a run, or a task or game with a `profile`, not {source!r} alone."
+            )
+        return of_run(source if isinstance(source, Run) else load_run(source), search, settings)
+    if isinstance(source, Run):
+        raise UserError("Give either a run or a profile. To use the run's game, pass `run.game`.")
+    name = attacker_name(search, None)
+    if isinstance(source, Game):
+        task, game = overridden(Task.around(source, name), settings, name), source
+    else:
+        task = load_task(source, settings.pop("preset", None), settings, name)
+        game = task.make_game()
+    return of_profiles(task, game, {0: profile}, search)
+
+
+def of_run(
+    run: Run, search: SearchSettings, overrides: Mapping[str, Any], observer: Observer | None = None
+) -> NashReport:
+    run.check_rules()
+    name = attacker_name(search, run.algorithm)
+    task = overridden(run.task, overrides, name)
+    profiles = {seed: run.profile(seed) for seed in run.seeds}
+    return of_profiles(
+        task, run.game, profiles, dataclasses.replace(search, attacker=name), observer
+    )
+
+
+def of_profiles(
+    task: Task,
+    game: Game,
+    profiles: Mapping[int, Sequence[Policy]],
+    search: SearchSettings,
+    observer: Observer | None = None,
+) -> NashReport:
+    game.require_objectives("NashConv")
+    check_playable(game)
+    observer, reason = observer or Observer(), None
+    for profile in profiles.values():
+        Match.of(game, profile)  # a profile that fits no method is refused before any work
+    if search.method != "learned":
+        try:
+            return _exact(game, profiles, observer)
+        except UserError as obstacle:
+            reason = str(obstacle).partition(". ")[0].removesuffix(".") + "."
+            if search.method == "exact":
+                raise UserError(f"{reason} Use the method 'learned' instead.") from None
+    return dataclasses.replace(_learned(task, game, profiles, search, observer), reason=reason)
+
+
+def attacker_name(search: SearchSettings, trained_by: str | None) -> str:
+    if search.attacker is not None:
+        name = resolve_name("attacker", search.attacker, ALGORITHMS)
+        return name.removeprefix("hc_")  # a deviation always trains on the objective
+    family = (trained_by or "").removeprefix("hc_").removesuffix("_cer")
+    return family if family in ("iql", "ippo_reg") else "ippo"
+
+
+def _is_run(source: Run | str | os.PathLike[str]) -> bool:
+    return isinstance(source, Run) or (Path(source).expanduser() / MANIFEST).is_file()
+
+
+def _exact(game: Game, profiles: Mapping[int, Sequence[Policy]], observer: Observer) -> NashReport:
+    for profile in profiles.values():
+        checked_seats(game, profile)  # before the enumeration, which may be long
+    observer.stage("Enumerating")
+    model, results = enumerate_env(game.env), {}
+    for seed, profile in profiles.items():
+        observer.stage(f"Solving seed {seed}")
+        results[seed] = nashconv.exact(game, profile, model)
+    return NashReport("exact", results)
+
+
+def _learned(
+    task: Task,
+    game: Game,
+    profiles: Mapping[int, Sequence[Policy]],
+    settings: SearchSettings,
+    observer: Observer,
+) -> NashReport:
+    name = attacker_name(settings, None)
+    mode = "early" if game.options.reward_mode == "handcrafted" else game.options.reward_mode
+    paying = dataclasses.replace(game, options=dataclasses.replace(game.options, reward_mode=mode))
+    arena = task.training_game(name, paying)
+    search = Search(
+        lambda deviation: task.learner_on(name, deviation),
+        [Match.of(arena, profile) for profile in profiles.values()],
+    )
+
+    observer.stage("Compiling")
+    found = search.train(
+        stream_key(settings.seed, Stream.DEVIATION),
+        lambda steps: observer.searched(steps, search.budget.steps),
+    )
+    observer.stage("Measuring")
+    how = task.evaluation, settings.selection_episodes, settings.seed
+    results = {
+        seed: nashconv.learned(game, profile, candidates, *how)
+        for (seed, profile), candidates in zip(profiles.items(), found, strict=True)
+    }
+    summary = {
+        "attacker": name,
+        "steps": search.budget.steps,
+        "starts": list(search.starts),
+        "selection_episodes": settings.selection_episodes,
+        "seed": settings.seed,
+        **dataclasses.asdict(task.evaluation),
+    }
+    return NashReport("learned", results, search=summary)

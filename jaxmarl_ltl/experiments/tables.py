@@ -1,0 +1,141 @@
+"""Several runs of one game in one table: batch evaluation and cross-play."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.evaluation import CrossPlay, cross_play, evaluate_policies
+from jaxmarl_ltl.evaluation.alpharank import check_size
+from jaxmarl_ltl.evaluation.crossplay import EPISODES
+from jaxmarl_ltl.experiments.runs import Run, load_run, read_manifest
+from jaxmarl_ltl.experiments.task import Objectives
+from jaxmarl_ltl.games import Game, Policy
+from jaxmarl_ltl.logic import parse_formula
+
+RunLike = Run | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One profile. `result` is a `Satisfaction`, a `Performance` or a `Failure`."""
+
+    run: Run
+    seed: int
+    env_steps: int  # of its checkpoint
+    result: Any
+
+    def to_json(self) -> dict[str, Any]:
+        place = {"seed": self.seed, "env_steps": self.env_steps, "error": None}
+        return place | self.result.to_json()
+
+
+def evaluate_runs(
+    runs: Sequence[RunLike],
+    *,
+    all_checkpoints: bool = False,
+    formula: str | Sequence[str] | None = None,
+    safety: str | Sequence[str] | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> list[Row]:
+    """A row for each run and seed, or for each of their checkpoints, on the same episodes.
+
+    `formula` and `safety` replace those that are scored; policies still observe their own
+    monitors. `episodes`, `bound` and `error_level` default to the first run's. Memory holds one
+    checkpoint at a time. With `all_checkpoints`, a run need not be finished.
+    """
+    opened = _open(runs, finished=not all_checkpoints)
+    game = common_game(opened, formula, safety)
+    given = {name: value for name, value in settings.items() if value is not None}
+    chosen = dataclasses.asdict(opened[0].task.evaluation) | given
+    places = [
+        (run, own_seed, steps)
+        for run in opened
+        for steps in (run.checkpoint_steps if all_checkpoints else []) or [run.env_steps]
+        for own_seed in run.seeds
+    ]
+    results = evaluate_policies(
+        game,
+        [functools.partial(Run.profile, *place) for place in places],
+        seed=seed,
+        **vars(type(opened[0].task.evaluation).from_mapping(chosen)),
+    )
+    return [Row(*place, result) for place, result in zip(places, results, strict=True)]
+
+
+def cross_play_runs(
+    runs: Sequence[RunLike], *, episodes: int = EPISODES, seed: int = 0
+) -> CrossPlay:
+    """Each seat chooses among the policies that every run and seed trained for it."""
+    opened = _open(runs)
+    game = common_game(opened)
+    game.require_objectives("Cross-play")
+    check_size((sum(len(run.seeds) for run in opened),) * game.num_agents)
+    profiles: dict[str, list[Policy]] = {
+        f"{label}:{own_seed}": run.profile(own_seed)
+        for label, run in zip(_labels(opened), opened, strict=True)
+        for own_seed in run.seeds
+    }
+    populations = [{name: p[i] for name, p in profiles.items()} for i in range(game.num_agents)]
+    return cross_play(game, populations, episodes=episodes, seed=seed)
+
+
+def common_game(runs: Sequence[Run], formula: Any = None, safety: Any = None) -> Game:
+    """The game that all the runs are of, with any formulas replaced. Encodings may differ."""
+    replaced = {"formula": formula, "safety": safety}
+    replaced = {name: value for name, value in replaced.items() if value is not None}
+    first, ignored = runs[0], {*replaced, *["comparator"] * ("formula" in replaced)}
+    for run in runs[1:]:
+        ours, theirs = _rules(first), _rules(run)
+        for name in (name for name in ours if name not in ignored):
+            if ours[name] != theirs[name]:
+                raise UserError(
+                    f"Runs of different games cannot share a table: {name} is {ours[name]!r} in "
+                    f"{first.path} and {theirs[name]!r} in {run.path}."
+                )
+    first.check_rules()
+    if not replaced:
+        return first.game
+    kept = {"safety": first.game.safety} if "formula" in replaced else vars(first.task.objective)
+    objectives = Objectives.from_mapping(kept | replaced)
+    specs = objectives.specs(first.game.agents)
+    # Policies bring their own options, and those of a safety task choose its reward.
+    return Game(first.game.env, specs, safety=objectives.safety)
+
+
+def _rules(run: Run) -> dict[str, Any]:
+    """What decides a profile's result, with the broadest difference first."""
+    env, specs = run.game.env, run.game.specs
+    unseen = {*env.view_parameters, "model"}  # a model counts by its fingerprint
+    return {
+        "the environment": run.task.env_name,
+        "the environment's version": run.env_version,
+        **{name: getattr(env, name) for name in env.names() if name not in unseen},
+        "formula": [str(parse_formula(spec.formula)) for spec in specs],
+        "comparator": [spec.comparator[0] for spec in specs],
+        "safety": sorted(str(parse_formula(formula)) for formula in run.game.safety),
+    }
+
+
+def _open(runs: Sequence[RunLike], finished: bool = True) -> list[Run]:
+    def open_one(run: RunLike) -> Run:
+        if isinstance(run, Run):
+            return run
+        return load_run(run) if finished else read_manifest(Path(run).expanduser().absolute())
+
+    given = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
+    opened = {run.path.resolve(): run for run in map(open_one, given)}
+    if not opened:
+        raise UserError("Name at least one run.")
+    return list(opened.values())
+
+
+def _labels(runs: Sequence[Run]) -> list[str]:
+    """The shortest kind of name that tells the runs apart."""
+    kinds = [run.algorithm for run in runs], [run.path.name for run in runs]
+    return next((k for k in kinds if len(set(k)) == len(k)), [str(run.path) for run in runs])

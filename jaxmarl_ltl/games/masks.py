@@ -1,0 +1,122 @@
+"""How a shield restricts a game: as a source of masks, whose every failure is sticky."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import Any, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxmarl_ltl.envs import Environment, Outcome
+
+FAULT = (
+    "The shield faulted: it met an unknown or losing state, left an agent no action, or was "
+    "disobeyed. Nothing is guaranteed from there on."
+)
+
+
+@struct.dataclass
+class Masks:
+    """What a shield allows in one state."""
+
+    each: Bool[Array, "agents actions"]  # any combination of these is safe
+    joint: Bool[Array, "joint_actions"] | None  # a joint shield's; agent 0 is the highest digit
+    winning: Bool[Array, ""]  # false in a state that is unknown or losing
+
+
+@struct.dataclass
+class ShieldState:
+    memory: Any
+    mask: Bool[Array, "agents actions"]  # legal and safe; nothing after a fault
+    joint_mask: Bool[Array, "joint_actions"] | None
+    profile: Int[Array, ""]
+    next_profile: Int[Array, ""]  # adopted at the next reset, and never within an episode
+    fault: Bool[Array, ""]
+
+    def allows(self, actions: Int[Array, "agents"]) -> Bool[Array, ""]:
+        count = self.mask.shape[1]
+        chosen = actions[:, None] == np.arange(count)
+        if self.joint_mask is None:
+            return (chosen & self.mask).any(axis=1).all()
+        return (all_combinations(chosen) & self.joint_mask).any()
+
+    def counts(self, legal: Bool[Array, "agents actions"]) -> Float[Array, "2"]:
+        """How many actions are legal, and how many of them masked. A joint shield's are joint."""
+        if self.joint_mask is not None:
+            legal = all_combinations(legal)
+        allowed = self.mask if self.joint_mask is None else self.joint_mask
+        return jnp.stack([legal.sum(), (legal & ~allowed).sum()], dtype=jnp.float32)
+
+    def with_fault(self, fault: Bool[Array, ""]) -> "ShieldState":
+        """A shield never falls open: from a fault on, it allows nothing."""
+        fault |= self.fault
+        mask, joint = jax.tree.map(lambda x: x & ~fault, (self.mask, self.joint_mask))
+        return dataclasses.replace(self, mask=mask, joint_mask=joint, fault=fault)
+
+
+class MaskSource(ABC):
+    """Pure functions of one episode, asked before any auto-reset. Equal sources share code.
+
+    A subclass has `begin` and `follow`. Games call `start` and `step`, which add the legal masks
+    and the fault.
+    """
+
+    @property
+    def num_profiles(self) -> int:
+        return 1
+
+    @property
+    def distinct_profiles(self) -> tuple[int, ...]:
+        """Those that duplicate no other, with the one to start from first."""
+        return (0,)
+
+    @abstractmethod
+    def begin(self, env_state: Any, profile: Int[Array, ""]) -> tuple[Any, Masks]:
+        """The source's memory of an episode that starts here, and the first masks."""
+
+    @abstractmethod
+    def follow(
+        self, memory: Any, env_state: Any, outcome: Outcome, profile: Int[Array, ""]
+    ) -> tuple[Any, Masks]:
+        """The same after a step, given the environment's own outcome."""
+
+    def features(self, memory: Any) -> Float[Array, "features"]:
+        """What agents may be shown of the memory, in [0, 1]."""
+        return jnp.zeros(0, jnp.float32)
+
+    @final
+    def start(self, env: Environment, env_state: Any, profile: ArrayLike | None) -> ShieldState:
+        chosen = jnp.asarray(self.distinct_profiles[0] if profile is None else profile, jnp.int32)
+        unknown = (chosen < 0) | (chosen >= self.num_profiles)
+        memory, masks = self.begin(env_state, chosen)
+        state = _within_the_rules(memory, masks, env.action_mask(env_state), chosen, chosen)
+        return state.with_fault(unknown | ~state.mask.any(axis=1).all())
+
+    @final
+    def step(
+        self, env: Environment, before: ShieldState, env_state: Any, outcome: Outcome
+    ) -> ShieldState:
+        memory, masks = self.follow(before.memory, env_state, outcome, before.profile)
+        legal = env.action_mask(env_state)
+        state = _within_the_rules(memory, masks, legal, before.profile, before.next_profile)
+        return state.with_fault(
+            before.fault | (~state.mask.any(axis=1).all() & ~outcome.terminated)
+        )
+
+
+def _within_the_rules(
+    memory: Any, masks: Masks, legal: Bool[Array, "agents actions"], *profiles: Array
+) -> ShieldState:
+    joint = None if masks.joint is None else masks.joint & all_combinations(legal)
+    return ShieldState(memory, masks.each & legal, joint, profiles[0], profiles[1], ~masks.winning)
+
+
+def all_combinations(each: Bool[Array, "agents actions"]) -> Bool[Array, "joint_actions"]:
+    """The joint actions whose every part is allowed, with agent 0 as the highest digit."""
+    joint = jnp.ones(1, bool)
+    for own in each:
+        joint = (joint[:, None] & own).ravel()
+    return joint

@@ -1,0 +1,144 @@
+"""Frozen policies in their seats, each seeing the game in the way that it is used to."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from jaxmarl_ltl._batching import take
+from jaxmarl_ltl.envs import Outcome
+from jaxmarl_ltl.errors import UserError, located
+from jaxmarl_ltl.games.game import Game, GameState
+from jaxmarl_ltl.games.policy import Policy
+
+
+class Minds(NamedTuple):
+    """What the seats remember of one episode."""
+
+    carries: tuple[Any, ...]
+    private: dict[int, GameState]  # by seat, for a policy with a game of its own: its monitors
+
+
+@struct.dataclass
+class Match:
+    """A game and a policy for each agent. Matches of the same architectures share their code."""
+
+    game: Game = struct.field(pytree_node=False)
+    profile: tuple[Policy, ...]
+
+    @classmethod
+    def of(cls, game: Game, profile: Sequence[Policy]) -> "Match":
+        check_profile(game, profile)
+        return cls(game, tuple(seat(game, i, policy) for i, policy in enumerate(profile)))
+
+    def without_parameters(self) -> "Match":
+        """All that `start` needs. Passing the parameters to a `cond` might copy them."""
+        return Match(self.game, tuple(dataclasses.replace(p, params=None) for p in self.profile))
+
+    def start(self, key: PRNGKeyArray) -> tuple[GameState, Minds]:
+        wishes = (p.shield_profile for p in self.profile if p.shield_profile is not None)
+        state = self.game.start(key, next(wishes, None))
+        return state, self.begin(state)
+
+    def begin(self, state: GameState) -> Minds:
+        private = {
+            i: dataclasses.replace(p.game.begin(state.env), env=None, step=state.step, shield=None)
+            for i, p in enumerate(self.profile)
+            if p.game
+        }
+        return Minds(tuple(policy.init_carry for policy in self.profile), private)
+
+    def act(
+        self, state: GameState, minds: Minds, keys: PRNGKeyArray
+    ) -> tuple[Int[Array, "agents"], Minds]:
+        """The joint action, from a key for each seat."""
+        seen = inputs(self.game, dict(enumerate(self.profile)), state, minds.private)
+        actions, carries = zip(
+            *(
+                policy.apply(policy.params, minds.carries[i], *seen[i], keys[i])
+                for i, policy in enumerate(self.profile)
+            ),
+            strict=True,
+        )
+        return jnp.stack(actions), Minds(carries, minds.private)
+
+    def advance(
+        self, key: PRNGKeyArray, state: GameState, minds: Minds, actions: Int[Array, "agents"]
+    ) -> tuple[GameState, Minds, Outcome]:
+        """`Game.advance`, with the seats' own monitors reading along."""
+        env_state, native = self.game.env.step(key, state.env, actions)
+        private = {
+            i: p.game.follow(minds.private[i], None, native)[0]
+            for i, p in enumerate(self.profile)
+            if p.game
+        }
+        state, outcome = self.game.follow(self.game.obeying(state, actions), env_state, native)
+        return state, Minds(minds.carries, private), outcome
+
+
+def check_profile(game: Game, profile: Sequence[Policy]) -> None:
+    is_profile = isinstance(profile, Sequence) and all(isinstance(p, Policy) for p in profile)
+    if not is_profile or len(profile) != game.num_agents:
+        raise UserError(
+            f"Each profile must be a list of {game.num_agents} Policy objects, one per agent, "
+            "and `profiles` a list of such lists."
+        )
+
+
+def seat(game: Game, agent: int, policy: Policy) -> Policy:
+    """The policy with its first memory made, and with a game only if it sees this one otherwise."""
+    carry = policy.init_carry() if callable(policy.init_carry) else policy.init_carry
+    with located(f"The policy of {game.agents[agent]}"):
+        own = policy.game and _as_seen_from(policy.game, game)
+    return dataclasses.replace(policy, init_carry=carry, game=own)
+
+
+def inputs(
+    game: Game, seats: Mapping[int, Policy], state: GameState, private: Mapping[int, GameState]
+) -> dict[int, Any]:
+    """The observation and the mask that each seat's policy acts on."""
+    observations: dict[Game, Any] = {}
+    mask, seen = game.action_mask(state), {}
+    for i, policy in seats.items():
+        own = dataclasses.replace(private.get(i, state), env=state.env, shield=state.shield)
+        if policy.observe:
+            seen[i] = policy.observe(own)
+            continue
+        if (view := policy.game or game) not in observations:
+            observations[view] = view.observe(own)
+        seen[i] = take((observations[view], mask), i)
+    return seen
+
+
+@functools.lru_cache(maxsize=64)
+def _as_seen_from(own: Game, played: Game) -> Game | None:
+    """The played rules with the observations of `own`, or None if that is the played game."""
+    names = [type(game.env).__name__ for game in (own, played)]
+    if not isinstance(played.env, type(own.env)) or own.agents != played.agents:
+        raise UserError(
+            f"it is for {names[0]} with {own.num_agents} agents, and this is {names[1]} with "
+            f"{played.num_agents}."
+        )
+    env = played.env.with_view_of(own.env)
+    if env.observation_space != own.env.observation_space:
+        raise UserError(f"it expects {own.env.observation_space}, not {env.observation_space}.")
+
+    if own.options.show_shield and own.shield != played.shield:
+        raise UserError("it observes its own shield, and this game has another, or none.")
+
+    def shown(game: Game) -> tuple[Any, ...]:
+        automata = game.safety_automata if game.is_safety_task else game.automata
+        return game.options.features, game.options.temporally_extended and automata
+
+    if env == played.env and shown(own) == shown(played):
+        return None
+    # Rewards play no part, so runs that differ in them alone get the same game, and share code.
+    options = dataclasses.replace(own.options, reward_mode="handcrafted", handcrafted="native")
+    specs = [dataclasses.replace(s, threshold=0.5, comparator=">=") for s in own.specs]
+    return dataclasses.replace(
+        own, env=env, specs=specs, options=options, shield=played.shield, ends_when_settled=False
+    )
