@@ -20,6 +20,8 @@ from jaxmarl_ltl.cli.compare import Compare
 from jaxmarl_ltl.cli.evaluate import Evaluate
 from jaxmarl_ltl.cli.export import Export
 from jaxmarl_ltl.cli.listing import ListNames
+from jaxmarl_ltl.cli.nashconv import FindDeviations
+from jaxmarl_ltl.cli.rank import Rank
 from jaxmarl_ltl.cli.render import Render
 from jaxmarl_ltl.cli.run import Train
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, nearest, resolve_name
@@ -29,6 +31,8 @@ COMMANDS: dict[str, Any] = {
     "list": ListNames,
     "run": Train,
     "evaluate": Evaluate,
+    "nashconv": FindDeviations,
+    "rank": Rank,
     "check": Check,
     "export": Export,
     "render": Render,

@@ -1,0 +1,143 @@
+"""`jaxmarl-ltl nashconv`."""
+
+import hashlib
+import json
+import sys
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from jaxmarl_ltl.cli import display
+from jaxmarl_ltl.cli.options import Number, TaskOptions, is_task
+from jaxmarl_ltl.cli.progress import ProgressBar
+from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.experiments import equilibria, load_run, storage
+from jaxmarl_ltl.experiments.equilibria import SearchSettings
+from jaxmarl_ltl.games import uniform_policy
+
+
+@dataclass(frozen=True)
+class FindDeviations(TaskOptions):
+    """Measure how much agents could gain by deviating alone: exactly, or by training them to.
+
+    For a run, --set changes the search alone, and the report is saved in the run's folder.
+    """
+
+    source: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN|TASK")]
+    """A run folder, or with --policy a task."""
+
+    _: KW_ONLY
+
+    policy: Annotated[str | None, tyro.conf.arg(metavar="uniform")] = None
+    """For a task: the profile of uniform random play."""
+
+    method: Annotated[str, tyro.conf.arg(metavar="NAME")] = "auto"
+    """exact, learned, or auto, which is exact where it can be."""
+
+    attacker: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """The algorithm that learns deviations. By default the run's own family, or ippo."""
+
+    steps: Number = None
+    """The budget of each deviation, in place of the training budget."""
+
+    episodes: Number = None
+    """How many pairs of episodes measure a deviation, in place of the task's number."""
+
+    selection_episodes: Number = SearchSettings.selection_episodes
+    """How many other episodes choose among an agent's deviations."""
+
+    seed: Number = 0
+    """Chooses the search's randomness and the episodes."""
+
+    def __call__(self) -> None:
+        search = SearchSettings(**{name: getattr(self, name) for name in SearchSettings.names()})
+        overrides, bar = self.overrides(steps=self.steps, episodes=self.episodes), ProgressBar()
+        measure = self._of_task if is_task(self.source) else self._of_run
+        with bar.progress:
+            title, report = measure(search, overrides, bar)
+        for message in dict.fromkeys(w for entry in report["seeds"] for w in entry["warnings"]):
+            seeds = ", ".join(str(e["seed"]) for e in report["seeds"] if message in e["warnings"])
+            print(f"warning: seed {seeds}: {message}", file=sys.stderr)
+        if self.json:
+            display.print_json(report)
+        else:
+            print(title)
+            _print_report(report)
+
+    def _of_task(self, search: SearchSettings, _: Any, bar: ProgressBar) -> tuple[str, Any]:
+        attacker = equilibria.attacker_name(search, None)
+        task = self.load(self.source, attacker, steps=self.steps, episodes=self.episodes)
+        if self.policy is None:
+            raise UserError(f"'{self.source}' is a task. Add `--policy uniform`, or name a run.")
+        resolve_name("policy", self.policy, ["uniform"])
+        game = task.make_game()
+        profiles = {0: [uniform_policy()] * game.num_agents}
+        report = equilibria.of_profiles(task, game, profiles, search, bar).to_json()
+        return f"{task.name}: uniform random play", {
+            "task": task.name,
+            "policy": "uniform",
+        } | report
+
+    def _of_run(self, search: SearchSettings, overrides: Any, bar: ProgressBar) -> tuple[str, Any]:
+        if self.preset or self.policy:
+            raise UserError(
+                "A saved run keeps its own task and policies. Drop --preset and --policy."
+            )
+        run = load_run(self.source)
+        report = display.run_json(run) | equilibria.of_run(run, search, overrides, bar).to_json()
+        path = run.path / _file_name(search, overrides)
+        try:
+            storage.write_json(path, report)
+        except OSError as error:
+            print(f"warning: cannot save {path}: {error.strerror}.", file=sys.stderr)
+        return display.describe_run(run), report
+
+
+def _file_name(search: SearchSettings, overrides: dict[str, Any]) -> Path:
+    """Reports with other settings do not replace each other."""
+    if search == SearchSettings() and not overrides:
+        return Path("nash_report.json")
+    text = json.dumps([vars(search), overrides], sort_keys=True, default=str)
+    return Path(f"nash_report_{hashlib.sha256(text.encode()).hexdigest()[:8]}.json")
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    objectives, entries, search = report["objectives"], report["seeds"], report["search"]
+    for objective in objectives:
+        print(f"  {objective['agent']}: {objective['formula']}")
+    if report["reason"]:
+        print(f"\nNo exact method: {report['reason']}")
+    if search:
+        print(
+            f"\nDeviations learned by {search['attacker']} in {search['steps']:,} steps, from "
+            f"{' and '.join(search['starts'])} starts; measured on {search['episodes']:,} pairs of "
+            "episodes."
+        )
+    else:
+        print("\nExact best responses, by backward induction.")
+    display.print_table(
+        ["seed", "agent", "satisfaction", "best response", "gain", *["interval"] * bool(search)],
+        (
+            [entry["seed"], objective["agent"]]
+            + [f"{entry[key][i]:.6f}" for key in ("satisfaction", "best_response", "gains")]
+            + [display.outwards(*entry["gain_bounds"][i])] * bool(search)
+            for entry in entries
+            for i, objective in enumerate(objectives)
+        ),
+    )
+    print()
+    confidence = f"true NashConv, {100 * entries[0]['confidence']:g}% sure"
+    columns = ["NashConv found (a lower bound)", confidence] if search else ["NashConv"]
+    display.print_table(
+        ["seed", *columns, "thresholds certified"],
+        (
+            [entry["seed"], f"{entry['nashconv']:.6f}"]
+            + [display.outwards(entry["lower"], entry["upper"])] * bool(search)
+            + ["yes" if entry["certified"] else "no"]
+            for entry in entries
+        ),
+    )
+    if search:
+        print("A longer or better search may find more. Only the upper end rules deviations out.")
