@@ -2,12 +2,19 @@
 
 from typing import Any
 
+from jaxmarl_ltl.envs.car_platoon import CarPlatoon
 from jaxmarl_ltl.envs.chemistry import Chemistry
 from jaxmarl_ltl.envs.coins import Coins
+from jaxmarl_ltl.envs.connector import Connector
+from jaxmarl_ltl.envs.cooking_zoo import CookingZoo
+from jaxmarl_ltl.envs.flatland import Flatland
+from jaxmarl_ltl.envs.foraging import Foraging
 from jaxmarl_ltl.envs.gift_refinements import GiftRefinements
 from jaxmarl_ltl.envs.harvest import Harvest
+from jaxmarl_ltl.envs.pressure_plate import PressurePlate
 from jaxmarl_ltl.envs.protocol import Environment
 from jaxmarl_ltl.envs.pursuit import Pursuit
+from jaxmarl_ltl.envs.rware import Rware
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
 from jaxmarl_ltl.envs.territory import Territory
 from jaxmarl_ltl.errors import UserError, resolve_name
@@ -20,6 +27,13 @@ ENVIRONMENTS: dict[str, type[Environment]] = {
     "harvest": Harvest,
     "chemistry": Chemistry,
     "gift_refinements": GiftRefinements,
+    "car_platoon": CarPlatoon,
+    "connector": Connector,
+    "flatland": Flatland,
+    "foraging": Foraging,
+    "pressure_plate": PressurePlate,
+    "rware": Rware,
+    "cooking_zoo": CookingZoo,
 }
 
 

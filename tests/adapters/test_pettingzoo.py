@@ -8,8 +8,6 @@ from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:pettingzoo")
 
-HORIZONS = {"stag_hunt": "max_moves", "pursuit": "max_steps"}
-
 
 def episode(env, seed):
     rng, steps = np.random.default_rng(0), [env.reset(seed=seed)]
@@ -21,14 +19,14 @@ def episode(env, seed):
 @pytest.mark.parametrize("name", ENVIRONMENTS)
 def test_every_game_passes_pettingzoos_tests_and_repeats_whole_episodes(name):
     def make():
-        return jl.to_pettingzoo(name, **{HORIZONS.get(name, "max_cycles"): 6})
+        return jl.to_pettingzoo(name, **{ENVIRONMENTS[name].horizon_parameter: 6})
 
     parallel_api_test(make(), num_cycles=8)
     parallel_seed_test(make, num_cycles=8)
 
     env = make()
     first, again = episode(env, 1), episode(env, 1)
-    assert len(first) == 7 or name == "pursuit"
+    assert len(first) == 7 or any(first[-1][2].values())  # unless it terminated
     np.testing.assert_equal(first, again)
     for observations, *_ in first:
         assert all(env.observation_space(a).contains(seen) for a, seen in observations.items())

@@ -135,7 +135,10 @@ def test_only_verdict_rewards_cut_training_episodes():
 def test_a_bare_setting_name_is_never_ambiguous(env, algorithm):
     read = [kind for s, kind in section_types(env).items() if s not in unused_sections(algorithm)]
     names = [name for kind in read for name in kind.names()]
-    assert len(names) == len(set(names))
+    # These two have a published parameter of that name, and as the first section's it wins.
+    assert {n for n in names if names.count(n) > 1} == {"reward_mode"} & (
+        {*ENVIRONMENTS[env].names()} if env in ("connector", "flatland") else set()
+    )
 
 
 def test_a_bare_setting_name_goes_to_the_algorithm_in_use():
