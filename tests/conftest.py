@@ -44,3 +44,21 @@ def stormpy():
 @pytest.fixture(scope="session")
 def examples(stormpy):
     return Path(stormpy.__file__).parent / "examples/files"
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    from jaxmarl_ltl.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        try:
+            actual = main(arguments)
+        except SystemExit as exit:
+            actual = exit.code
+        output = capsys.readouterr()
+        assert actual == status, output.err
+        return output
+
+    return run

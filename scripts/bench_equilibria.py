@@ -1,0 +1,90 @@
+"""How much the deviation search finds, and how near to an equilibrium the learners come.
+
+python scripts/bench_equilibria.py search role_claim convergence
+
+Runs are kept in `--out`, so an interrupted benchmark trains nothing twice.
+"""
+
+from pathlib import Path
+from typing import Literal
+
+import jax.numpy as jnp
+import tyro
+
+import jaxmarl_ltl as jl
+
+CAPTURE, CLASSIC, ROLE_CLAIM = "pursuit/capture_2", "pursuit/classic_2", "territory/role_claim_2"
+UNIFORM = [jl.uniform_policy()] * 2
+FORWARD = 1
+
+Part = Literal["search", "role_claim", "convergence"]
+
+
+def search(out: Path, seeds: int) -> None:
+    """The learned figure beside the exact one."""
+    trained = jl.train(CAPTURE, out=out / "search", resume=True)
+    cases = {
+        "stag_hunt, uniform": ("stag_hunt", UNIFORM),
+        f"{CAPTURE}, uniform": (CAPTURE, UNIFORM),
+        f"{CAPTURE}, ippo": (trained,),
+    }
+    for name, case in cases.items():
+        exact, learned = (jl.nash_conv(*case, method=m).seeds[0] for m in ("exact", "learned"))
+        share = learned.nashconv / exact.nashconv
+        print(f"{name}: exact {exact.nashconv:.6f}, learned {bounded(learned)}, {share:.0%}")
+
+
+def role_claim(out: Path, seeds: int) -> None:
+    """Walking straight ahead claims a block on the second step, and nothing is faster."""
+    fastest = [jl.Policy(lambda params, carry, *_: (jnp.int32(FORWARD), carry))] * 2
+    for name, profile in {"uniform": UNIFORM, "fastest claimants": fastest}.items():
+        result = jl.nash_conv(ROLE_CLAIM, profile).seeds[0]
+        print(f"{name}: wins {rounded(result.satisfaction)}, NashConv {bounded(result)}")
+
+    run = jl.train(ROLE_CLAIM, seeds=seeds, out=out / "role_claim", resume=True)
+    first, second = (f"player_{i}_resource_claimed" for i in range(2))
+    endings = [f"!({first} | {second}) U ({first} & {second})", f"G !({first} | {second})"]
+    report = jl.nash_conv(run)
+    for row in jl.evaluate_runs([run], formula=endings):
+        result, (ties, no_claim) = report.seeds[row.seed], row.result.satisfaction
+        print(
+            f"ippo, seed {row.seed}: wins {rounded(result.satisfaction)}, ties {ties:.4f}, "
+            f"no claim {no_claim:.4f}, NashConv {bounded(result)}"
+        )
+
+
+def convergence(out: Path, seeds: int) -> None:
+    """Each seed trains alone, so that its seconds are its own."""
+    for task in (CAPTURE, CLASSIC):
+        for algorithm in ("ippo_reg", "ippo"):
+            for seed in range(seeds):
+                folder = out / task / algorithm / str(seed)
+                run = jl.train(task, algorithm, seed=seed, out=folder, resume=True)
+                result = jl.nash_conv(run, method="exact").seeds[seed]
+                print(
+                    f"{task}, {algorithm}, seed {seed}: NashConv {result.nashconv:.4f}, "
+                    f"satisfaction {rounded(result.satisfaction)}, {run.env_steps:,} steps, "
+                    f"{sum(run.seconds.values()):.0f} s"
+                )
+
+
+def bounded(result: jl.NashConv) -> str:
+    return f"{result.nashconv:.4f} (true value in [{result.lower:.4f}, {result.upper:.4f}])"
+
+
+def rounded(shares) -> str:
+    return ", ".join(f"{share:.4f}" for share in shares)
+
+
+def main(
+    parts: tyro.conf.Positional[tuple[Part, ...]] = ("search", "role_claim", "convergence"),
+    seeds: int = 5,
+    out: Path = Path("exports/equilibria"),
+) -> None:
+    """Every training and search uses its task's defaults."""
+    for part in parts:
+        {"search": search, "role_claim": role_claim, "convergence": convergence}[part](out, seeds)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,45 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxmarl_ltl as jl
+from jaxmarl_ltl import models
+from jaxmarl_ltl.models.enumeration import identify
+
+VIOLATIONS = [f"agent_{i}_{kind}" for i in range(2) for kind in ("crashed", "too_far")]
+
+
+@pytest.mark.parametrize(
+    "name", ["flatland", "foraging", "pressure_plate", "car_platoon", "connector"]
+)
+def test_every_simulated_successor_is_in_the_model(name):
+    env = jl.make_env(name)
+    model = models.enumerate_env(env, stop_at=VIOLATIONS * (name == "car_platoon"))
+
+    def episode(key):
+        def step(state, keys):
+            actions = jax.random.categorical(keys[0], jnp.log(env.action_mask(state) * 1.0))
+            state, outcome = env.step(keys[1], state, actions)
+            return state, (actions, identify(env, state, outcome.labels, outcome.terminated))
+
+        start = env.reset(key)
+        first = identify(env, start, env.initial_labels(start), False)
+        return first, *jax.lax.scan(step, start, jax.random.split(key, (40, 2)))[1]
+
+    played = jax.device_get(jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), 100)))
+
+    numbers = {key.tobytes(): number for number, key in enumerate(model.keys)}
+    function, checked = model.transitions, 0
+    for first, actions, keys in zip(*played, strict=True):
+        state = numbers[first.tobytes()]
+        assert state in model.initial.support()[0]
+        for joint, key in zip(actions, keys, strict=True):
+            if model.terminal[state]:
+                break
+            action = np.ravel_multi_index(joint, [env.num_actions] * env.num_agents)
+            own = range(*function.choice_starts[state : state + 2])
+            [choice] = (c for c in own if function.actions[c] == action)
+            state, checked = numbers[key.tobytes()], checked + 1
+            assert state in function.successors[slice(*function.entry_starts[choice : choice + 2])]
+    assert checked > 500

@@ -1,0 +1,73 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxmarl_ltl as jl
+from jaxmarl_ltl.experiments.task_files import load_task
+from jaxmarl_ltl.games.rollout import collect, start_episodes
+
+KEY = jax.random.key(0)
+
+
+def test_entropy_fades_geometrically_to_its_final_weight():
+    settings = jl.PPOSettings(entropy_weight=0.1, final_entropy_weight=0.001)
+    learner = jl.IPPO(jl.make("stag_hunt"), settings, 2 * 4096)
+    weights = learner.entropy_weight(jnp.arange(4))
+    np.testing.assert_allclose(weights, [0.1, 0.01, 0.001, 0.001], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("mode", "values"),
+    [("objective", [0, 0.5, 1]), ("early", [-1, 0, 1]), ("handcrafted", [-50, 0, 50])],
+)
+def test_a_bounded_value_spans_what_the_rewards_can_sum_to(mode, values):
+    judge = jl.make_learner("stag_hunt", "ippo_reg", reward_mode=mode)._judge
+    np.testing.assert_allclose(judge.predict(jnp.c_[[-50.0, 0, 50]], None), values, atol=1e-6)
+
+
+def test_exploring_starts_are_live_uniform_and_carry_their_clock():
+    game = jl.make_learner("pursuit/capture_2", "ippo_reg").game
+    arena = game.env.arena
+
+    @jax.jit
+    def begin(key):
+        episodes = start_episodes(game, key, 20_000)
+        return episodes.state, *collect(
+            game, lambda *_: (jnp.full(2, 4), None, None), episodes, key, 2
+        )[1:]
+
+    state, window, totals = jax.device_get(begin(KEY))
+
+    explored = (state.env.cells != arena.starts).any(axis=1) | (state.step > 0)
+    guards, intruders = state.env.cells[explored].T
+    assert explored.mean() == pytest.approx(0.8, abs=0.01)
+    assert set(intruders) == set(arena.open_cells)
+    assert set(guards) == set(np.flatnonzero(~arena.walls))
+    assert (guards != intruders).all()
+    np.testing.assert_array_equal(state.step, state.env.step)
+    assert stats.chisquare(np.bincount(state.step[explored], minlength=100)).pvalue > 1e-4
+    # An episode starts where it starts, whatever its clock says.
+    assert window.starts[0].all()
+    np.testing.assert_array_equal(window.starts[1], window.result.done[0])
+    assert totals.episodes < totals.length <= 2 * totals.episodes
+
+
+def test_evaluation_always_uses_the_true_start():
+    training = jl.make_learner("pursuit", "ippo_reg", max_steps=3).game
+    [result] = jl.evaluate_policies(training, [[jl.uniform_policy()] * 2], episodes=2000)
+    assert result.successes == (2000, 0)  # the goal is more than three steps away
+
+
+def test_an_algorithms_defaults_yield_to_the_file_and_its_table_wins(tmp_path):
+    path = tmp_path / "task.toml"
+    path.write_text(
+        'extends = "coins"\n[ppo]\nepochs = 3\nclip = 0.1\n'
+        "[algorithms.IPPO_REG]\nppo = { clip = 0.3 }"
+    )
+    regularised, plain = (load_task(path, algorithm=name).ppo for name in ("ippo_reg", "ippo"))
+    assert (regularised.gae_lambda, regularised.epochs, regularised.clip) == (0.3, 3, 0.3)
+    assert (plain.gae_lambda, plain.epochs, plain.clip) == (0.9, 3, 0.1)
+    with pytest.raises(jl.UserError, match="Coins has no exploring starts"):
+        jl.make_learner(path, exploring_starts=0.5)
