@@ -59,7 +59,7 @@ def test_a_key_does_not_depend_on_how_many_there_are():
 
 def test_streams_of_different_seeds_and_uses_share_no_key():
     keys = [stream_key(seed, stream) for seed in range(20) for stream in Stream]
-    assert len({jax.random.key_data(key).tobytes() for key in keys}) == 60
+    assert len({jax.random.key_data(key).tobytes() for key in keys}) == 20 * len(Stream)
 
 
 @pytest.mark.parametrize("options", [5, 128, 300])

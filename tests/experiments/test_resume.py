@@ -33,6 +33,14 @@ def compile_once():
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def heed_ctrl_c():
+    """A shell's background job starts with Ctrl-C ignored."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, usual)
+
+
 def train(folder, **changes):
     options = {"seeds": 2, "resume": True, "checkpoint_steps": EVERY, "keep": 9}
     return jl.train("stag_hunt", "iql_cer", out=folder, **SETTINGS | options | changes)
