@@ -1,5 +1,6 @@
 """Many episodes side by side, carried on from one window of steps to the next."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,12 @@ class Episodes:
     returns: Float[Array, "envs agents"]  # so far
     length: Int[Array, "envs"]  # so far, which after an exploring start is less than the clock
     memory: Any  # of recurrent agents; zero when an episode starts
+
+    def adopting(self, profiles: Int[Array, "envs"]) -> "Episodes":
+        """Each environment takes up that profile of its shield at its next reset."""
+        assert self.state.shield is not None
+        shield = dataclasses.replace(self.state.shield, next_profile=profiles)
+        return dataclasses.replace(self, state=dataclasses.replace(self.state, shield=shield))
 
 
 @struct.dataclass
@@ -62,8 +69,14 @@ class Totals:
     shield: ShieldTotals | None
 
 
-def start_episodes(game: Game, key: PRNGKeyArray, count: int, memory: Any = None) -> Episodes:
-    state = jax.vmap(game.start)(indexed_keys(key, count))
+def start_episodes(
+    game: Game,
+    key: PRNGKeyArray,
+    count: int,
+    memory: Any = None,
+    profiles: Int[Array, "envs"] | None = None,
+) -> Episodes:
+    state = jax.vmap(game.start)(indexed_keys(key, count), profiles)
     returns = jnp.zeros((count, game.num_agents), jnp.float32)
     return Episodes(state, returns, jnp.zeros(count, jnp.int32), memory)
 

@@ -38,7 +38,9 @@ def check_relabelling(game: Game) -> None:
         )
 
 
-def relabel(game: Game, factual: Experience, first: Int[Array, "streams agents"]) -> Experience:
+def relabel(
+    game: Game, factual: Experience, first: Int[Array, "streams agents"], reward_scale: float = 1.0
+) -> Experience:
     """The experience as if the monitors had begun in `first`.
 
     Wherever an episode starts, the monitors are the factual ones again.
@@ -59,7 +61,7 @@ def relabel(game: Game, factual: Experience, first: Int[Array, "streams agents"]
         obs=dataclasses.replace(factual.obs, monitor=show(before)),
         final_obs=dataclasses.replace(factual.final_obs, monitor=final_monitor),
         monitors=before,
-        rewards=rewards,
+        rewards=reward_scale * rewards,
     )
 
 
@@ -84,7 +86,7 @@ def draw_starts(
 
 
 def with_variants(
-    game: Game, factual: Experience, most: int, key: PRNGKeyArray
+    game: Game, factual: Experience, most: int, key: PRNGKeyArray, reward_scale: float = 1.0
 ) -> tuple[Experience, Bool[Array, "steps streams agents"]]:
     """The factual streams followed by relabelled copies, and which steps are worth learning.
 
@@ -92,7 +94,7 @@ def with_variants(
     """
     copies = min(most, int(open_states(game)[1].max()))
     starts, distinct = draw_starts(game, key, copies, factual.done.shape[1])
-    versions = [factual, *(relabel(game, factual, first) for first in starts)]
+    versions = [factual, *(relabel(game, factual, first, reward_scale) for first in starts)]
     useful = [jnp.ones(factual.actions.shape, bool)]
     for i, version in enumerate(versions[1:]):
         repeats = jnp.stack([version.monitors == v.monitors for v in versions[: i + 1]])

@@ -34,13 +34,13 @@ class Experience:
     final_mask: Bool[Array, "finals streams agents actions"]
 
     @classmethod
-    def of(cls, game: Game, window: Window) -> "Experience":
+    def of(cls, game: Game, window: Window, reward_scale: float = 1.0) -> "Experience":
         result, finals = window.result, slice(None) if game.bootstraps else slice(-1, None)
         return cls(
             window.obs,
             window.mask,
             window.actions,
-            result.rewards,
+            reward_scale * result.rewards,
             result.done,
             result.discount,
             window.state.step,

@@ -1,5 +1,6 @@
 """What every learner provides, and how a budget of steps becomes updates."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +14,15 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 from jaxmarl_ltl._settings import Between, convert
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Observation, Policy
+from jaxmarl_ltl.games.deviation import Deviation
 from jaxmarl_ltl.games.match import Match
-from jaxmarl_ltl.games.rollout import Episodes, Totals
+from jaxmarl_ltl.games.rollout import Episodes, Totals, start_episodes
+from jaxmarl_ltl.learners.bandit import Bandit, BanditState
 from jaxmarl_ltl.learners.networks import Network, Team
 from jaxmarl_ltl.learners.settings import LearnerSettings
 
 Steps = Annotated[int, Between(1)]
+PROFILE = "shield_profile"  # in `params`, the best so far, if the shield offers a choice
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class TrainingState:
     episodes: Episodes
     key_data: UInt32[Array, "2"]  # fixed; each update folds its number in
     updates: Int[Array, ""]
+    bandit: BanditState | None = dataclasses.field(default=None, kw_only=True)
 
     def update_keys(self, count: int) -> PRNGKeyArray:
         root = jax.random.wrap_key_data(self.key_data, impl="threefry2x32")
@@ -81,7 +86,11 @@ def as_key_data(key: PRNGKeyArray) -> UInt32[Array, "2"]:
 
 
 class Learner(ABC):
-    """Pure functions over a training state: jit them, scan over updates and vmap over seeds."""
+    """Pure functions over a training state: jit them, scan over updates and vmap over seeds.
+
+    A subclass has `_init`, `_update` and `_policy`. The public three add the choice among a
+    shield's profiles.
+    """
 
     game: Game
     settings: LearnerSettings
@@ -91,19 +100,35 @@ class Learner(ABC):
     def budget(self) -> Budget:
         return Budget.fit(self.steps, self.settings.num_envs, self.settings.rollout_steps)
 
-    @abstractmethod
     def init(self, key: PRNGKeyArray) -> Any:
         """A fresh training state."""
+        state = self._init(key)
+        return _with_bandit(state, self._bandit, self._bandit.init()) if self._bandit else state
 
-    @abstractmethod
     def update(
         self, state: Any, trainable: Bool[Array, "agents"] | None = None
     ) -> tuple[Any, Metrics]:
         """Collect one window and learn. Agents outside `trainable` play their `policy`."""
+        learns = jnp.asarray([True] * self.game.num_agents if trainable is None else trainable)
+        if (bandit := self._bandit) is None:
+            return self._update(state, learns)
 
-    @abstractmethod
+        state = dataclasses.replace(state, params=_without_profile(state.params))
+        after, metrics = self._update(state, learns)
+        assert metrics.totals.shield is not None
+        scores = bandit.credit(state.bandit, metrics.totals.shield)
+        profiles = bandit.assign(
+            scores,
+            on_trial=self._spent(after.updates) < self.settings.profile_trial,
+            episodes_each=jnp.maximum(metrics.totals.episodes / self.budget.num_envs, 1),
+        )
+        after = dataclasses.replace(after, episodes=after.episodes.adopting(profiles))
+        return _with_bandit(after, bandit, scores), metrics
+
     def policy(self, params: Any, agent: int) -> Policy:
-        """One agent's frozen policy."""
+        """One agent's frozen policy, which plays under the profile that has paid best."""
+        policy = self._policy(_without_profile(params), agent)
+        return dataclasses.replace(policy, shield_profile=params.get(PROFILE))
 
     def act(
         self, params: Any, state: GameState, key: PRNGKeyArray, memory: Any = None
@@ -123,11 +148,36 @@ class Learner(ABC):
         spent = self._spent(updates) if self.settings.anneal else 0
         return jnp.float32(self.settings.learning_rate * (1 - spent))
 
+    @abstractmethod
+    def _init(self, key: PRNGKeyArray) -> Any: ...
+
+    @abstractmethod
+    def _update(self, state: Any, learns: Bool[Array, "agents"]) -> tuple[Any, Metrics]: ...
+
+    @abstractmethod
+    def _policy(self, params: Any, agent: int) -> Policy: ...
+
+    @property
+    def _bandit(self) -> Bandit | None:
+        profiles = self.game.shield.distinct_profiles if self.game.shield else ()
+        # A deviator has no choice: it plays under the frozen policies' profile.
+        if len(profiles) < 2 or isinstance(self.game, Deviation):
+            return None
+        return Bandit(self.settings, profiles, self.budget.num_envs)
+
+    def _start_episodes(self, key: PRNGKeyArray, memory: Any = None) -> Episodes:
+        bandit = self._bandit
+        profiles = bandit.assign(bandit.init(), on_trial=True) if bandit else None
+        return start_episodes(self.game, key, self.budget.num_envs, memory, profiles)
+
     def _spent(self, updates: Int[Array, ""]) -> Float[Array, ""]:
         return jnp.minimum(updates / self.budget.updates, 1)
 
-    def _learns(self, trainable: Bool[Array, "agents"] | None) -> Bool[Array, "agents"]:
-        return jnp.asarray([True] * self.game.num_agents if trainable is None else trainable)
+    @property
+    def _return_range(self) -> tuple[float, float]:
+        """What the rest of an episode can pay, in the rewards that are learned from."""
+        low, high = self.game.return_range
+        return low * self.settings.reward_scale, high * self.settings.reward_scale
 
     def _team(self, outputs: int, output_gain: float) -> Team:
         settings, game = self.settings, self.game
@@ -140,6 +190,8 @@ class Learner(ABC):
             recurrent=settings.recurrent,
             channels=settings.channels,
             channels_last=game.env.channels_last,
+            log_inputs=settings.log_inputs,
+            layer_norm=settings.layer_norm,
         )
         return Team(network, game.num_agents, game.first_seat)
 
@@ -158,3 +210,13 @@ class Learner(ABC):
                 "'channels' adds convolutions, but this observation has no grid. Choose another "
                 "'observation', or set channels=[]."
             )
+
+
+def _with_bandit(state: Any, bandit: Bandit, scores: BanditState) -> Any:
+    return dataclasses.replace(
+        state, params=state.params | {PROFILE: bandit.best(scores)}, bandit=scores
+    )
+
+
+def _without_profile(params: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if name != PROFILE}

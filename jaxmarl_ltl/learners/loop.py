@@ -14,7 +14,7 @@ from jaxmarl_ltl._random import Stream, stream_key
 from jaxmarl_ltl.errors import TrainingError
 from jaxmarl_ltl.games.masks import FAULT
 from jaxmarl_ltl.learners import memory
-from jaxmarl_ltl.learners.learner import Learner, Metrics
+from jaxmarl_ltl.learners.learner import PROFILE, Learner, Metrics
 
 _CURVE_POINTS = 100
 _SECONDS_PER_CHUNK = 1.0  # how long a progress bar or a request to stop waits
@@ -74,7 +74,8 @@ class Trainer:
 
             done, point = end, None
             if done == next_point:
-                point = CurvePoint(env_steps, _means(sums, done - last_point))
+                profile = jax.device_get(progress.state.params.get(PROFILE))
+                point = CurvePoint(env_steps, _means(sums, done - last_point, profile))
                 progress = Progress(progress.state, self._no_sums())
             yield progress, env_steps, point
 
@@ -114,7 +115,8 @@ class Trainer:
             )
 
 
-def _means(sums: Metrics, updates: int) -> dict[str, np.ndarray]:
+def _means(sums: Metrics, updates: int, profile: np.ndarray | None) -> dict[str, np.ndarray]:
+    """`profile` is each seed's best at this point, if its shield offers a choice."""
     totals = sums.totals
     divisor = np.where(totals.episodes > 0, totals.episodes, np.nan)[:, None]
     columns = {
@@ -127,5 +129,8 @@ def _means(sums: Metrics, updates: int) -> dict[str, np.ndarray]:
         columns["violations"] = totals.violations[:, None]
     if totals.shield is not None:
         columns["masked_share"] = (totals.shield.masked / totals.shield.legal)[:, None]
+    if totals.shield is not None and profile is not None:
+        under_it = np.take_along_axis(totals.shield.episodes, profile[:, None], axis=1)
+        columns |= {"profile": profile[:, None], "profile_share": under_it / divisor}
     columns |= {name: total / updates for name, total in sums.losses.items()}
     return {name: np.broadcast_to(x, totals.returns.shape) for name, x in columns.items()}

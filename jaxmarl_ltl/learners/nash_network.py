@@ -23,7 +23,7 @@ class NetworkNashQ(IQL):
 
     nash: NashSettings = dataclasses.field(default_factory=NashSettings, kw_only=True)
 
-    def policy(self, params: Any, agent: int) -> Policy:
+    def _policy(self, params: Any, agent: int) -> Policy:
         """Samples the agent's part of the stage equilibrium."""
         return deciding(
             _ByEquilibrium(self._networks, self._head),

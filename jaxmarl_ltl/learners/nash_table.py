@@ -17,7 +17,7 @@ from jaxmarl_ltl._batching import lookup
 from jaxmarl_ltl._random import indexed_keys
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
-from jaxmarl_ltl.games.rollout import Window, collect, start_episodes
+from jaxmarl_ltl.games.rollout import Window, collect
 from jaxmarl_ltl.learners import q_targets
 from jaxmarl_ltl.learners.counterfactual import check_relabelling
 from jaxmarl_ltl.learners.heads import NashHead
@@ -97,7 +97,8 @@ class _Moves(NamedTuple):
 class TableNashQ(Learner):
     """Plays a window with the table fixed, then learns from its steps, the last one first.
 
-    Of `settings` it reads the batch, `gamma`, `clip_targets` and those of exploration.
+    Of `settings` it reads the batch, `gamma`, `clip_targets` and those of exploration and of
+    the choice among profiles.
     """
 
     game: Game
@@ -112,23 +113,23 @@ class TableNashQ(Learner):
             check_relabelling(self.game)
         _ = self._head  # refuses too many joint actions now
 
-    def init(self, key: PRNGKeyArray) -> TableState:
+    def _init(self, key: PRNGKeyArray) -> TableState:
         reset_key, training_key = jax.random.split(key)
         keys = table_keys(self.game, self.nash)
         rows, joint = len(keys) * self._rows.per_state, self._head.size
         return TableState(
             {"q": jnp.zeros((rows, self.game.num_agents, joint)), "keys": jnp.asarray(keys)},
-            start_episodes(self.game, reset_key, self.budget.num_envs),
+            self._start_episodes(reset_key),
             as_key_data(training_key),
             jnp.int32(0),
             jnp.zeros((rows, joint), jnp.int32),
         )
 
-    def update(
-        self, state: TableState, trainable: Bool[Array, "agents"] | None = None
+    def _update(
+        self, state: TableState, learns: Bool[Array, "agents"]
     ) -> tuple[TableState, Metrics]:
         rollout_key, relabel_key = state.update_keys(2)
-        learns, keys = self._learns(trainable), state.params["keys"]
+        keys = state.params["keys"]
         epsilon = learns * q_targets.epsilon(self.settings, self.budget, state.updates)
 
         def act(memory: None, now: GameState, key: PRNGKeyArray) -> tuple[Array, None, Any]:
@@ -158,7 +159,7 @@ class TableNashQ(Learner):
         state = TableState(params, episodes, state.key_data, state.updates + 1, visits)
         return state, Metrics(totals, losses)
 
-    def policy(self, params: Any, agent: int) -> Policy:
+    def _policy(self, params: Any, agent: int) -> Policy:
         """Samples the agent's part of the stage equilibrium."""
         own = params | {"agent": jnp.int32(agent)}
         return deciding(_ByTable(self._rows, self._head), own, observe=self._rows)
@@ -208,7 +209,7 @@ class TableNashQ(Learner):
         values = self._head.values(next_q, self._head.strategies(next_q, moves.next_mask))
         targets = moves.rewards + moves.discounts[:, None] * values
         old = q[moves.rows, :, moves.joint]
-        errors = targets.clip(*q_targets.return_range(self.game, self.settings)) - old
+        errors = targets.clip(*q_targets.limits(self.settings, self.game.return_range)) - old
 
         entries = moves.rows, moves.joint
         earlier = visits[entries]

@@ -36,6 +36,8 @@ class Network(nn.Module):
     recurrent: bool = False
     channels: tuple[int, ...] = ()
     channels_last: bool = False
+    log_inputs: bool = False
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(
@@ -49,6 +51,8 @@ class Network(nn.Module):
 
         With `starts`, the first axis is time, and the memory is cleared wherever one is true.
         """
+        if self.log_inputs:
+            obs = Observation(jax.tree.map(signed_log, obs.view), obs.monitor, obs.clock)
         if self.channels:
             encode = functools.partial(self._convolve, batch_axes=obs.clock.ndim - 1)
             obs = Observation(jax.tree.map(encode, obs.view), obs.monitor, obs.clock)
@@ -58,7 +62,8 @@ class Network(nn.Module):
             x = jnp.concatenate([x, identity], axis=-1)
         gain = 1.0 if self.recurrent else math.sqrt(2)
         for width in self.hidden[:-1] if self.recurrent else self.hidden:
-            x = self._activate(nn.Dense(width, kernel_init=orthogonal(gain))(x))
+            x = nn.Dense(width, kernel_init=orthogonal(gain))(x)
+            x = self._activate(nn.LayerNorm()(x) if self.layer_norm else x)
         if self.recurrent:
             x = memory = self._remember(memory, x, starts)
         return nn.Dense(self.outputs, kernel_init=orthogonal(self.output_gain))(x), memory
@@ -91,6 +96,12 @@ class Network(nn.Module):
             dense = nn.Dense(width, kernel_init=orthogonal(math.sqrt(2)))
             x = self._activate(dense(neighbourhoods(x, size, stride)))
         return x
+
+
+def signed_log(view: Array) -> Float[Array, "..."]:
+    """Nearly the identity around 0, and a logarithm far from it."""
+    x = view.astype(jnp.float32)
+    return jnp.sign(x) * jnp.log1p(jnp.abs(x))
 
 
 def neighbourhoods(

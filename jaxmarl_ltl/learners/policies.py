@@ -1,5 +1,6 @@
 """Learners' frozen policies. They are values and not closures, so equal ones share their code."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -44,7 +45,8 @@ def sharpened(policy: Policy, greedy: bool) -> Policy:
     """A learner's policy, which if `greedy` takes its likeliest action. Both share their code."""
     assert isinstance(policy.apply, _Sample)
     params = {"policy": policy.params, "greedy": np.bool_(greedy)}
-    return deciding(_Sharpened(policy.apply.decide), params, policy.init_carry, policy.observe)
+    sharp = deciding(_Sharpened(policy.apply.decide), params, policy.init_carry, policy.observe)
+    return dataclasses.replace(sharp, shield_profile=policy.shield_profile)
 
 
 @dataclass(frozen=True)

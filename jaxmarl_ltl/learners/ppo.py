@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxmarl_ltl._random import indexed_keys
 from jaxmarl_ltl.games import Game, GameState, Observation, Policy
-from jaxmarl_ltl.games.rollout import Window, collect, start_episodes
+from jaxmarl_ltl.games.rollout import Window, collect
 from jaxmarl_ltl.learners import ppo_losses
 from jaxmarl_ltl.learners.counterfactual import check_relabelling, with_variants
 from jaxmarl_ltl.learners.critics import Estimates, JointCritic, StateCritic
@@ -70,10 +70,10 @@ class IPPO(Learner):
             check_relabelling(self.game)
         _ = self._judge  # refuses too many joint actions now
 
-    def init(self, key: PRNGKeyArray) -> PPOState:
+    def _init(self, key: PRNGKeyArray) -> PPOState:
         network_key, reset_key, training_key = jax.random.split(key, 3)
         memory = functools.partial(self._actor.blank_memory, self.budget.num_envs)
-        episodes = start_episodes(self.game, reset_key, self.budget.num_envs, memory())
+        episodes = self._start_episodes(reset_key, memory())
         obs = self._first_observation(episodes)
         halve = jax.vmap(lambda key: tuple(jax.random.split(key)))
         actor_keys, critic_keys = halve(self._agent_keys(network_key))
@@ -86,17 +86,14 @@ class IPPO(Learner):
             params, episodes, as_key_data(training_key), jnp.int32(0), optimiser, memory()
         )
 
-    def update(
-        self, state: PPOState, trainable: Bool[Array, "agents"] | None = None
-    ) -> tuple[PPOState, Metrics]:
+    def _update(self, state: PPOState, learns: Bool[Array, "agents"]) -> tuple[PPOState, Metrics]:
         rollout_key, shuffle_key, relabel_key = state.update_keys(3)
         act = functools.partial(self._act, state.params)
         episodes, window, totals = collect(
             self.game, act, state.episodes, rollout_key, self.budget.rollout_steps
         )
         samples, critic_memory = self._samples(state, window, relabel_key)
-        rate, learns = self.learning_rate(state.updates), self._learns(trainable)
-        bonus = self.entropy_weight(state.updates)
+        rate, bonus = self.learning_rate(state.updates), self.entropy_weight(state.updates)
 
         def descend(carry: tuple[Any, Any], streams: Array) -> tuple[Any, dict[str, Array]]:
             minibatch = jax.tree.map(lambda x: x[:, streams], samples)
@@ -112,8 +109,8 @@ class IPPO(Learner):
         )
         return state, Metrics(totals, jax.tree.map(lambda x: x.mean(axis=0), losses))
 
-    def policy(self, params: Any, agent: int) -> Policy:
-        """One agent's frozen policy, which samples from its softmax."""
+    def _policy(self, params: Any, agent: int) -> Policy:
+        """Samples from its softmax."""
         return own_network(self._actor, params["actor"], agent)
 
     def with_networks(self, state: PPOState, networks: Any) -> PPOState:
@@ -138,9 +135,11 @@ class IPPO(Learner):
         self, state: PPOState, window: Window, key: PRNGKeyArray
     ) -> tuple[_Samples, Memory]:
         """The batch, and the critic's memory after it."""
-        seen, useful = Experience.of(self.game, window), jnp.ones(window.actions.shape, bool)
+        seen = Experience.of(self.game, window, self.settings.reward_scale)
+        useful = jnp.ones(seen.actions.shape, bool)
         if self.counterfactual:
-            seen, useful = with_variants(self.game, seen, self.settings.counterfactuals, key)
+            most, scale = self.settings.counterfactuals, self.settings.reward_scale
+            seen, useful = with_variants(self.game, seen, most, key, scale)
         envs = self.budget.num_envs
         copies = seen.done.shape[1] // envs
         # Relabelled streams borrow the factual memory, which is all there is.
@@ -222,7 +221,7 @@ class IPPO(Learner):
         if self.pr2:
             return JointCritic(self.settings, None, pr2_head(self.game, self.settings))
         bounded = self.settings.bounded_value and math.isfinite(self.game.return_range[1])
-        return StateCritic(self.settings, self.game.return_range if bounded else None)
+        return StateCritic(self.settings, self._return_range if bounded else None)
 
     @property
     def _actor(self) -> Team:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxmarl_ltl._random import indexed_keys
 from jaxmarl_ltl.games import Game, GameState, Observation, Policy
-from jaxmarl_ltl.games.rollout import Episodes, Totals, collect, start_episodes
+from jaxmarl_ltl.games.rollout import Episodes, Totals, collect
 from jaxmarl_ltl.learners import q_targets
 from jaxmarl_ltl.learners.counterfactual import check_relabelling, draw_starts, relabel
 from jaxmarl_ltl.learners.descent import Descent
@@ -51,10 +51,10 @@ class IQL(Learner):
             check_relabelling(self.game)
         _ = self._head  # refuses too many joint actions now
 
-    def init(self, key: PRNGKeyArray) -> QState:
+    def _init(self, key: PRNGKeyArray) -> QState:
         network_key, reset_key, training_key = jax.random.split(key, 3)
-        envs = self.budget.num_envs
-        episodes = start_episodes(self.game, reset_key, envs, self._networks.blank_memory(envs))
+        memory = self._networks.blank_memory(self.budget.num_envs)
+        episodes = self._start_episodes(reset_key, memory)
         obs = self._inputs(self._first_observation(episodes))
         params = self._networks.init(self._agent_keys(network_key), obs)
         key_data, chances = as_key_data(training_key), jnp.ones(self.game.num_agents)
@@ -69,12 +69,9 @@ class IQL(Learner):
             self._replay.empty(example),
         )
 
-    def update(
-        self, state: QState, trainable: Bool[Array, "agents"] | None = None
-    ) -> tuple[QState, Metrics]:
+    def _update(self, state: QState, learns: Bool[Array, "agents"]) -> tuple[QState, Metrics]:
         settings, updates = self.settings, state.updates + 1
         rollout_key, replay_key = state.update_keys(2)
-        learns = self._learns(trainable)
         epsilon = learns * q_targets.epsilon(settings, self.budget, state.updates)
         episodes, new, totals, logged = self._play(
             state.params, state.episodes, epsilon, rollout_key
@@ -99,8 +96,8 @@ class IQL(Learner):
         losses = jax.tree.map(lambda x: x.mean(axis=0), losses)
         return state, Metrics(totals, losses | logged | {"epsilon": epsilon})
 
-    def policy(self, params: Any, agent: int) -> Policy:
-        """One agent's frozen policy, which is greedy."""
+    def _policy(self, params: Any, agent: int) -> Policy:
+        """Greedy among the allowed actions."""
         return own_network(self._networks, params, agent, self._head)
 
     def with_networks(self, state: QState, networks: Any) -> QState:
@@ -117,7 +114,12 @@ class IQL(Learner):
 
         episodes, window, totals = collect(self.game, act, episodes, key, self.budget.rollout_steps)
         logged = jax.tree.map(lambda x: x.mean(axis=(0, 1)), window.recorded)
-        return episodes, Experience.of(self.game, window), totals, logged
+        return (
+            episodes,
+            Experience.of(self.game, window, self.settings.reward_scale),
+            totals,
+            logged,
+        )
 
     def _draw(
         self, replay: Stored, updates: Int[Array, ""], key: PRNGKeyArray
@@ -131,7 +133,8 @@ class IQL(Learner):
         chosen = jax.random.bernoulli(share_key, self.settings.counterfactual_share, (count,))
         [drawn], _ = draw_starts(self.game, start_key, 1, count)
         first = jnp.where(chosen[:, None], drawn, batch.monitors[0])
-        return relabel(self.game, batch, first), (first != batch.monitors[0]).any(axis=1)
+        relabelled = relabel(self.game, batch, first, self.settings.reward_scale)
+        return relabelled, (first != batch.monitors[0]).any(axis=1)
 
     def _loss(
         self, params: Any, target_params: Any, batch: Experience, relabelled: Array
@@ -165,7 +168,7 @@ class IQL(Learner):
     def _targets(
         self, batch: Experience, next_strategies: Array, next_outputs: Array, relabelled: Array
     ) -> Float[Array, "steps windows agents"]:
-        settings, limits = self.settings, q_targets.return_range(self.game, self.settings)
+        settings, limits = self.settings, q_targets.limits(self.settings, self._return_range)
         next_values = self._head.values(next_outputs, next_strategies).clip(*limits)
         # Relabelled steps were chosen for another monitor state, so their traces are always cut.
         # The last step's trace is never used, so it does not matter that the roll wraps around.

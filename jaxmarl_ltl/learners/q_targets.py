@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl.games import Game
 from jaxmarl_ltl.learners.learner import Budget
 from jaxmarl_ltl.learners.settings import QSettings
 
@@ -44,6 +43,6 @@ def lambda_returns(
     return jax.lax.scan(backwards, next_values[-1], steps, reverse=True)[1]
 
 
-def return_range(game: Game, settings: QSettings) -> tuple[float, float]:
+def limits(settings: QSettings, return_range: tuple[float, float]) -> tuple[float, float]:
     """What targets are clipped to."""
-    return game.return_range if settings.clip_targets else (-jnp.inf, jnp.inf)
+    return return_range if settings.clip_targets else (-jnp.inf, jnp.inf)

@@ -8,6 +8,7 @@ from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.learners.networks import Activation
 
 Whole = Annotated[int, Between(0, 2**31 - 1)]
+Positive = Annotated[float, Between(1e-12)]
 Selection = Literal["payoff_dominant", "first"]
 
 
@@ -19,6 +20,13 @@ class LearnerSettings(Settings):
     recurrent: make the last hidden layer a GRU.
     channels: the widths of 3×3 convolutions that read grids and pictures first.
     opponent_model: whether PR2 assumes that the others act in its favour, or fits their actions.
+    reward_scale: multiplies the rewards that are learned from. Reported returns stay unscaled.
+    log_inputs: networks read sign(x) ln(1 + |x|) of the environment's observation.
+    layer_norm: normalise each dense hidden layer before its activation.
+    profile_block, profile_discount, profile_bonus: the bandit that chooses among a shield's
+        profiles scores blocks of that many episodes, fades them by this factor per block, and
+        weighs its confidence bound by the last.
+    profile_trial: the part of the budget over which all profiles are played alike.
     """
 
     num_envs: Count = 128
@@ -26,13 +34,20 @@ class LearnerSettings(Settings):
     learning_rate: NonNegative = 2e-3
     anneal: bool = True
     gamma: Probability = 1.0
-    max_grad_norm: Annotated[float, Between(1e-12)] = 0.5
+    max_grad_norm: Positive = 0.5
     hidden: tuple[Count, ...] = (64, 64)
     activation: Activation = "tanh"
     recurrent: bool = False
     channels: tuple[Count, ...] = ()
     share_parameters: bool = False
     opponent_model: Literal["optimistic", "fitted"] = "optimistic"
+    reward_scale: Positive = 1.0
+    log_inputs: bool = False
+    layer_norm: bool = False
+    profile_block: Count = 10
+    profile_discount: Probability = 0.95
+    profile_bonus: NonNegative = 1.0
+    profile_trial: Probability = 0.2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,7 +71,7 @@ class PPOSettings(LearnerSettings):
     clip: NonNegative = 0.2
     value_weight: NonNegative = 0.5
     entropy_weight: NonNegative = 0.01
-    final_entropy_weight: Annotated[float, Between(1e-12)] | None = None
+    final_entropy_weight: Positive | None = None
     bounded_value: bool = False
     counterfactuals: Count = 3
     pr2_lambda: Probability = 0.9

@@ -1,0 +1,90 @@
+"""Choosing among a shield's profiles: one discounted upper-confidence bandit for the whole team."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxmarl_ltl.games.rollout import ShieldTotals
+from jaxmarl_ltl.learners.settings import LearnerSettings
+
+
+@struct.dataclass
+class BanditState:
+    """An arm is a distinct profile. A block's score is the mean team return of its episodes."""
+
+    counts: Float[Array, "arms"]  # of blocks, discounted
+    means: Float[Array, "arms"]  # of their scores, likewise
+    scored: Bool[Array, "arms"]
+    lowest: Float[Array, ""]  # of all scores so far
+    highest: Float[Array, ""]
+    open_episodes: Float[Array, "arms"]  # too few yet to make a block
+    open_returns: Float[Array, "arms"]
+
+
+@dataclass(frozen=True)
+class Bandit:
+    settings: LearnerSettings
+    profiles: tuple[int, ...]
+    num_envs: int
+
+    def init(self) -> BanditState:
+        def zeros() -> Array:
+            return jnp.zeros(len(self.profiles), jnp.float32)
+
+        lowest, highest = jnp.float32(jnp.inf), jnp.float32(-jnp.inf)
+        return BanditState(zeros(), zeros(), zeros() > 0, lowest, highest, zeros(), zeros())
+
+    def credit(self, state: BanditState, ended: ShieldTotals) -> BanditState:
+        """Learn from any number of episodes, each for the profile that it ran under."""
+        arms = jnp.array(self.profiles)
+        episodes = state.open_episodes + ended.episodes[arms]
+        returns = state.open_returns + ended.team_returns[arms]
+        closes = episodes >= self.settings.profile_block
+        blocks = closes * episodes / self.settings.profile_block
+        scores = returns / jnp.maximum(episodes, 1)
+
+        # The blocks of one update have no order, so each is discounted by their average age.
+        discount, total = self.settings.profile_discount, blocks.sum()
+        fading, added = discount**total, blocks
+        if discount < 1:
+            added *= (1 - fading) / (1 - discount) / jnp.maximum(total, 1)
+        counts = fading * state.counts + added
+        return BanditState(
+            counts,
+            state.means + jnp.where(closes, added / counts, 0) * (scores - state.means),
+            state.scored | closes,
+            jnp.minimum(state.lowest, scores.min(where=closes, initial=jnp.inf)),
+            jnp.maximum(state.highest, scores.max(where=closes, initial=-jnp.inf)),
+            jnp.where(closes, 0, episodes),
+            jnp.where(closes, 0, returns),
+        )
+
+    def assign(
+        self, state: BanditState, on_trial: ArrayLike, episodes_each: ArrayLike = 1.0
+    ) -> Int[Array, "envs"]:
+        """A profile for each environment, which is expected to play that many episodes under it.
+
+        Each environment in turn takes the highest bound, counting the episodes promised to those
+        before it. So trying a doubtful profile costs about a block, however many there are. While
+        `on_trial`, scores are ignored.
+        """
+        # Bounds fall with every promise, so the turns' choices are the highest of this table.
+        promised = jnp.arange(self.num_envs)[:, None] * episodes_each / self.settings.profile_block
+        rarity = jnp.log1p(jnp.maximum(state.counts.sum(), 1)) / (state.counts + promised + 1e-9)
+        worth = jnp.where(on_trial, 0, self._normalised(state))
+        # The floor keeps equally good arms in turn even without a bonus.
+        bounds = worth + max(self.settings.profile_bonus, 1e-3) * jnp.sqrt(rarity)
+        _, places = jax.lax.top_k(bounds.ravel(), self.num_envs)
+        return jnp.array(self.profiles)[places % len(self.profiles)]
+
+    def best(self, state: BanditState) -> Int[Array, ""]:
+        """The profile of the highest mean: the earliest on ties, and before any has a score."""
+        return jnp.array(self.profiles)[jnp.where(state.scored, state.means, -jnp.inf).argmax()]
+
+    def _normalised(self, state: BanditState) -> Float[Array, "arms"]:
+        """The means, from 0 for the lowest score to 1 for the highest or for no score yet."""
+        spread = state.highest - state.lowest
+        return jnp.where(state.scored & (spread > 0), (state.means - state.lowest) / spread, 1)
