@@ -36,6 +36,15 @@ class ShieldState:
     next_profile: Int[Array, ""]  # adopted at the next reset, and never within an episode
     fault: Bool[Array, ""]
 
+    @property
+    def in_some_allowed_choice(self) -> Bool[Array, "agents actions"]:
+        """`mask`, or under a joint shield each agent's part of every allowed joint action."""
+        if self.joint_mask is None:
+            return self.mask
+        agents, count = self.mask.shape
+        cube = self.joint_mask.reshape([count] * agents)
+        return jnp.stack([cube.swapaxes(0, i).reshape(count, -1).any(1) for i in range(agents)])
+
     def allows(self, actions: Int[Array, "agents"]) -> Bool[Array, ""]:
         count = self.mask.shape[1]
         chosen = actions[:, None] == np.arange(count)

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Int, PRNGKeyArray
@@ -55,11 +56,16 @@ class Match:
     def act(
         self, state: GameState, minds: Minds, keys: PRNGKeyArray
     ) -> tuple[Int[Array, "agents"], Minds]:
-        """The joint action, from a key for each seat."""
+        """The joint action, from a key for each seat. Correlated seats share their first one's."""
         seen = inputs(self.game, dict(enumerate(self.profile)), state, minds.private)
+        together = [i for i, policy in enumerate(self.profile) if policy.correlated]
+        own_keys = [
+            jax.random.clone(keys)[together[0]] if i in together else keys[i]
+            for i in range(len(self.profile))
+        ]
         actions, carries = zip(
             *(
-                policy.apply(policy.params, minds.carries[i], *seen[i], keys[i])
+                policy.apply(policy.params, minds.carries[i], *seen[i], own_keys[i])
                 for i, policy in enumerate(self.profile)
             ),
             strict=True,
@@ -93,6 +99,8 @@ def seat(game: Game, agent: int, policy: Policy) -> Policy:
     """The policy with its first memory made, and with a game only if it sees this one otherwise."""
     carry = policy.init_carry() if callable(policy.init_carry) else policy.init_carry
     with located(f"The policy of {game.agents[agent]}"):
+        if policy.correlated and policy.distribution:
+            raise UserError("it is correlated with others, so it cannot have a `distribution`.")
         own = policy.game and _as_seen_from(policy.game, game)
     return dataclasses.replace(policy, init_carry=carry, game=own)
 

@@ -25,6 +25,9 @@ class Policy:
     centralised policy. With a `game`, the seat gets that game's encoding, monitors and clock,
     whichever game is being played. Under a contract shield, play follows the `shield_profile` of
     the first seat that has one.
+
+    The `correlated` seats of a match all get the same key, so they can draw one joint action and
+    each play its part. No `distribution` describes that.
     """
 
     apply: Callable[..., tuple[Int[Array, ""], Any]] = struct.field(pytree_node=False)
@@ -36,6 +39,7 @@ class Policy:
     )
     game: Game | None = struct.field(default=None, pytree_node=False)
     shield_profile: Any = None
+    correlated: bool = struct.field(default=False, pytree_node=False)
 
 
 def uniform_policy() -> Policy:

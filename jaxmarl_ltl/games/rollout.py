@@ -66,6 +66,7 @@ class Totals:
     satisfied: Float[Array, "agents"]
     stuck: Float[Array, ""]  # steps, in any episode, on which an agent had no allowed action
     violations: Float[Array, ""] | None  # in any episode; None without a safety formula
+    unsafe: Float[Array, ""] | None  # episodes that ended with one behind them
     shield: ShieldTotals | None
 
 
@@ -101,6 +102,7 @@ def collect(
             satisfied=ended * result.satisfied,
             stuck=1.0 - mask.any(axis=-1).all(),
             violations=1.0 * result.violation if game.safety else None,
+            unsafe=ended * game.violated(final) if game.safety else None,
             shield=_shield_totals(game, episode.state, result, returns),
         )
         window = Window(episode.state, final, length == 1, obs, mask, actions, recorded, result)

@@ -1,4 +1,4 @@
-"""Algorithms by name. Each is a family, alone or with one of two changes."""
+"""Algorithms by name. Each is a learner, with any options, shield and settings of its own."""
 
 import dataclasses
 import functools
@@ -8,12 +8,19 @@ from typing import Any
 
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game
+from jaxmarl_ltl.learners.icpo import ICPO
+from jaxmarl_ltl.learners.joint_ppo import JointPPO
+from jaxmarl_ltl.learners.lagrangian_ppo import LagrangianIPPO
+from jaxmarl_ltl.learners.lagrangian_q import LagrangianIQL
 from jaxmarl_ltl.learners.learner import Learner
 from jaxmarl_ltl.learners.nash_network import NetworkNashQ
 from jaxmarl_ltl.learners.nash_table import TableNashQ, table_keys
 from jaxmarl_ltl.learners.ppo import IPPO
+from jaxmarl_ltl.learners.pqn import PQN
 from jaxmarl_ltl.learners.q_learning import IQL
 from jaxmarl_ltl.learners.settings import NashSettings, QSettings
+
+Sections = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -23,9 +30,8 @@ class Algorithm:
     build: Callable[..., Learner]  # from the game, those settings, `steps=` and `counterfactual=`
     counterfactual: bool = False
     handcrafted: bool = False
-    defaults: Mapping[str, Mapping[str, Any]] = dataclasses.field(
-        default_factory=dict
-    )  # by section
+    shield: str | None = None  # the kind that its name promises
+    defaults: Sections = dataclasses.field(default_factory=dict)
 
 
 def settle_representation(game: Game, nash: NashSettings) -> NashSettings:
@@ -60,6 +66,13 @@ def _variants(name: str, family: Algorithm) -> dict[str, Algorithm]:
     }
 
 
+def _shielded(kind: str, family: Algorithm) -> Algorithm:
+    # Masks change with the profile, so agents who did not see it would face a shifting game.
+    defaults = {"game": {"show_shield": True}} if kind == "contract" else {}
+    summary = f"{family.summary}, under a {kind} shield"
+    return dataclasses.replace(family, summary=summary, shield=kind, defaults=defaults)
+
+
 _FAMILIES = {
     "ippo": Algorithm("Independent PPO", ("ppo",), IPPO),
     "pr2_ippo": Algorithm("PPO with a PR2 critic", ("ppo",), functools.partial(IPPO, pr2=True)),
@@ -84,3 +97,33 @@ _REGULARISED = {
 ALGORITHMS["ippo_reg"] = Algorithm(
     "PPO with fading entropy, for competitive games", ("ppo",), IPPO, defaults={"ppo": _REGULARISED}
 )
+
+_JOINT_PPO = Algorithm("PPO over joint actions", ("ppo",), JointPPO)
+_ICPO = {"hidden": (64, 32), "cost_gae_lambda": 0.5}
+_PQN = {
+    "hidden": (256, 256),
+    "layer_norm": True,
+    "share_parameters": True,
+    "q_lambda": 0.3,
+    "final_epsilon": 0.1,
+    "exploration_share": 0.1,
+}
+ALGORITHMS |= {
+    "shielded_ippo": _shielded("factorised", _FAMILIES["ippo"]),
+    "shielded_iql": _shielded("factorised", _FAMILIES["iql"]),
+    "contract_ippo": _shielded("contract", _FAMILIES["ippo"]),
+    "contract_iql": _shielded("contract", _FAMILIES["iql"]),
+    "joint_ppo": _JOINT_PPO,
+    "shielded_joint_ppo": _shielded("joint", _JOINT_PPO),
+    "lagrangian_ippo": Algorithm("PPO with a price on violations", ("ppo",), LagrangianIPPO),
+    "lagrangian_iql": Algorithm("Q-learning with a price on violations", ("q",), LagrangianIQL),
+    "icpo": Algorithm(
+        "Independent Constrained Policy Optimization", ("ppo",), ICPO, defaults={"ppo": _ICPO}
+    ),
+    "mappo": Algorithm(
+        "PPO with central critics", ("ppo",), functools.partial(IPPO, central_critic=True)
+    ),
+    "pqn_vdn": Algorithm(
+        "Q-learning of the team's summed value, without replay", ("q",), PQN, defaults={"q": _PQN}
+    ),
+}

@@ -1,17 +1,17 @@
-"""PPO's two critics: a value for the observation, and PR2's for each joint action."""
+"""PPO's critics: a value for the observation, a second for cost, and PR2's per joint action."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
-import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
 from jaxmarl_ltl.learners.experience import Experience
 from jaxmarl_ltl.learners.heads import Actions, Head, Outputs, Strategies
-from jaxmarl_ltl.learners.ppo_losses import generalised_advantages
+from jaxmarl_ltl.learners.ppo_losses import agent_means, generalised_advantages, value_loss
 from jaxmarl_ltl.learners.settings import PPOSettings
 
 PerAgent = Float[Array, "*batch agents"]
@@ -24,6 +24,7 @@ class Estimates:
     predictions: PerAgent
     targets: PerAgent
     advantages: PerAgent
+    costs: "Estimates | None" = None  # the same of cost, from a `CostCritic`
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,10 @@ class StateCritic:
         low, high = self.bounds
         return low + (high - low) * jax.nn.sigmoid(outputs[..., 0])
 
-    def model_loss(self, outputs: Outputs, actions: Actions) -> PerAgent:
-        return jnp.zeros(actions.shape)
+    def loss(
+        self, outputs: Outputs, actions: Actions, known: Estimates, weights: Array
+    ) -> Float[Array, "agents"]:
+        return self._regression(self.predict(outputs, actions), known, weights)
 
     def estimate(
         self,
@@ -66,6 +69,10 @@ class StateCritic:
         gains = self._gains(experience, values, next_values, self.settings.gae_lambda, importance)
         return Estimates(values, values + importance * gains, gains)
 
+    def _regression(self, values: PerAgent, known: Estimates, weights: Array) -> Array:
+        each = jax.vmap(value_loss, in_axes=(-1, -1, -1, None, -1))
+        return each(values, known.predictions, known.targets, self.clip, weights)
+
     def _gains(
         self, seen: Experience, values: Array, next_values: Array, decay: float, importance: Array
     ) -> PerAgent:
@@ -73,6 +80,32 @@ class StateCritic:
         return generalised_advantages(
             seen.rewards, values, next_values, discounts, done, decay, importance
         )
+
+
+@dataclass(frozen=True)
+class CostCritic(StateCritic):
+    """For a twin network, whose second output is the value of cost."""
+
+    def loss(
+        self, outputs: Outputs, actions: Actions, known: Estimates, weights: Array
+    ) -> Float[Array, "agents"]:
+        assert known.costs is not None
+        of_cost = self._regression(outputs[..., 1], known.costs, weights)
+        return super().loss(outputs, actions, known, weights) + of_cost
+
+    def estimate(
+        self,
+        experience: Experience,
+        outputs: tuple[Outputs, Outputs],
+        policies: tuple[Strategies, Strategies],
+        importance: PerAgent,
+    ) -> Estimates:
+        values, next_values = (x[..., 1] for x in outputs)
+        decay = self.settings.cost_gae_lambda
+        decay = self.settings.gae_lambda if decay is None else decay
+        gains = self._gains(experience.of_costs(), values, next_values, decay, importance)
+        rewards = super().estimate(experience, outputs, policies, importance)
+        return dataclasses.replace(rewards, costs=Estimates(values, values + gains, gains))
 
 
 @dataclass(frozen=True)
@@ -98,8 +131,11 @@ class JointCritic(StateCritic):
     def predict(self, outputs: Outputs, actions: Actions) -> PerAgent:
         return self.head.taken(outputs, actions)
 
-    def model_loss(self, outputs: Outputs, actions: Actions) -> PerAgent:
-        return self.head.model_loss(outputs, actions)
+    def loss(
+        self, outputs: Outputs, actions: Actions, known: Estimates, weights: Array
+    ) -> Float[Array, "agents"]:
+        of_values = super().loss(outputs, actions, known, weights)
+        return of_values + agent_means(self.head.model_loss(outputs, actions), weights)
 
     def estimate(
         self,

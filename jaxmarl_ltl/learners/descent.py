@@ -1,13 +1,17 @@
 """Gradient steps for a team whose members may be frozen, or share their parameters."""
 
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxmarl_ltl._random import indexed_keys
+from jaxmarl_ltl.learners.learner import Figures
 from jaxmarl_ltl.learners.settings import LearnerSettings
 
 
@@ -25,7 +29,25 @@ class Descent:
     def init(self, params: Any) -> Any:
         return jax.vmap(self._adam.init)(params)
 
-    def step(
+    def run(
+        self,
+        state: Any,
+        loss: Callable[[Any, Any], tuple[Array, Figures]],
+        batches: Any,
+        rate: Float[Array, ""],
+        learns: Bool[Array, "agents"],
+    ) -> tuple[Any, Figures]:
+        """Move the state's `params` and `optimiser` once per batch. Figures are averaged."""
+
+        def descend(carry: tuple[Any, Any], batch: Any) -> tuple[Any, Figures]:
+            grads, figures = jax.grad(loss, has_aux=True)(carry[0], batch)
+            return self._step(*carry, grads, rate, learns), figures
+
+        (params, optimiser), each = jax.lax.scan(descend, (state.params, state.optimiser), batches)
+        state = dataclasses.replace(state, params=params, optimiser=optimiser)
+        return state, jax.tree.map(lambda x: x.mean(axis=0), each)
+
+    def _step(
         self,
         params: Any,
         optimiser: Any,
@@ -50,3 +72,21 @@ class Descent:
     def _adam(self) -> Any:
         clip = optax.clip_by_global_norm(self.settings.max_grad_norm)
         return optax.chain(clip, optax.scale_by_adam(eps=self.epsilon))
+
+
+def as_streams(settings: LearnerSettings, samples: Any) -> Any:
+    """Of leading axes [steps, streams]. Without memory each step becomes a stream of its own, so
+    that all can be shuffled."""
+    if settings.recurrent:
+        return samples
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[None], samples)
+
+
+def minibatches(
+    key: PRNGKeyArray, samples: Any, epochs: int, most: int
+) -> Int[Array, "gradient_steps streams"]:
+    """The streams of every minibatch of every epoch. An epoch has up to `most`, of equal size."""
+    size = jax.tree.leaves(samples)[0].shape[1]
+    count = next(n for n in range(min(most, size), 0, -1) if size % n == 0)
+    shuffle = jax.vmap(lambda key: jax.random.permutation(key, size))
+    return shuffle(indexed_keys(key, epochs)).reshape(-1, size // count)

@@ -1,5 +1,7 @@
 """Stretches of play, in the form that both PPO and the Q-learners learn from."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,7 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmarl_ltl.games import Game, Observation
+from jaxmarl_ltl.games import Game, GameState, Observation
 from jaxmarl_ltl.games.rollout import Window
 from jaxmarl_ltl.learners.networks import Memory, Team
 
@@ -32,10 +34,12 @@ class Experience:
     labels: Bool[Array, "steps streams atoms"]
     final_obs: Observation
     final_mask: Bool[Array, "finals streams agents actions"]
+    costs: Float[Array, "steps streams agents"] | None = None  # the team's violation, for each
 
     @classmethod
     def of(cls, game: Game, window: Window, reward_scale: float = 1.0) -> "Experience":
         result, finals = window.result, slice(None) if game.bootstraps else slice(-1, None)
+        costs = jnp.where(result.violation[..., None], jnp.ones_like(result.rewards), 0)
         return cls(
             window.obs,
             window.mask,
@@ -47,8 +51,27 @@ class Experience:
             window.starts,
             window.state.monitors,
             result.labels,
-            *jax.tree.map(lambda x: x[finals], (result.final_obs, result.final_mask)),
+            jax.tree.map(lambda x: x[finals], result.final_obs),
+            result.final_mask[finals],
+            costs if game.safety else None,
         )
+
+    def through(
+        self, see: Callable[[GameState], tuple[Observation, Array]], window: Window
+    ) -> "Experience":
+        """The experience of that window, with the observations and masks that `see` gives."""
+        see_all = jax.vmap(jax.vmap(see))
+        obs, mask = see_all(window.state)
+        finals = jax.tree.map(lambda x: x[-len(self.final_mask) :], window.final)
+        final_obs, final_mask = see_all(finals)
+        return dataclasses.replace(
+            self, obs=obs, mask=mask, final_obs=final_obs, final_mask=final_mask
+        )
+
+    def of_costs(self) -> "Experience":
+        """With the costs in the place of the rewards."""
+        assert self.costs is not None
+        return dataclasses.replace(self, rewards=self.costs)
 
     @property
     def next_mask(self) -> Bool[Array, "steps streams agents actions"]:

@@ -62,6 +62,20 @@ class Head:
 
 
 @dataclass(frozen=True)
+class TeamHead(Head):
+    """VDN: agents choose by their own values, and each one's value is the team's, their sum."""
+
+    def values(self, outputs: Outputs, strategies: Strategies) -> Float[Array, "*batch agents"]:
+        return team_sum(super().values(outputs, strategies))
+
+    def taken(self, outputs: Outputs, actions: Actions) -> Float[Array, "*batch agents"]:
+        return team_sum(super().taken(outputs, actions))
+
+    def follows(self, strategies: Strategies, actions: Actions) -> Bool[Array, "*batch agents"]:
+        return team_sum(~super().follows(strategies, actions)) == 0
+
+
+@dataclass(frozen=True)
 class OptimisticHead(Head):
     """PR2 as published: Q(own action, others' joint action), who are taken to play its softmax.
 
@@ -165,6 +179,10 @@ class NashHead(Head):
 def pr2_head(game: Game, settings: LearnerSettings) -> Head:
     kind = FittedHead if settings.opponent_model == "fitted" else OptimisticHead
     return kind(game.num_agents, game.num_actions)
+
+
+def team_sum(each: Float[Array, "*batch agents"]) -> Float[Array, "*batch agents"]:
+    return jnp.broadcast_to(each.sum(axis=-1, keepdims=True), each.shape)
 
 
 def joint_odds(strategies: Strategies) -> Float[Array, "*batch joint_actions"]:

@@ -22,6 +22,9 @@ from jaxmarl_ltl.learners.networks import Network, Team
 from jaxmarl_ltl.learners.settings import LearnerSettings
 
 Steps = Annotated[int, Between(1)]
+Figures = dict[str, Float[Array, "agents"]]
+"""By name, for the curves."""
+
 PROFILE = "shield_profile"  # in `params`, the best so far, if the shield offers a choice
 
 
@@ -62,7 +65,7 @@ class Metrics:
     """What one update saw."""
 
     totals: Totals  # over the episodes that ended
-    losses: dict[str, Float[Array, "agents"]]  # means over the gradient steps
+    losses: Figures  # means over the gradient steps
 
 
 @struct.dataclass
@@ -73,7 +76,7 @@ class TrainingState:
     episodes: Episodes
     key_data: UInt32[Array, "2"]  # fixed; each update folds its number in
     updates: Int[Array, ""]
-    bandit: BanditState | None = dataclasses.field(default=None, kw_only=True)
+    bandit: BanditState | None = struct.field(default=None, kw_only=True)
 
     def update_keys(self, count: int) -> PRNGKeyArray:
         root = jax.random.wrap_key_data(self.key_data, impl="threefry2x32")
@@ -179,9 +182,14 @@ class Learner(ABC):
         low, high = self.game.return_range
         return low * self.settings.reward_scale, high * self.settings.reward_scale
 
-    def _team(self, outputs: int, output_gain: float) -> Team:
+    @property
+    def _team_size(self) -> int:
+        """How many networks of each kind there are."""
+        return self.game.num_agents
+
+    def _team(self, outputs: int, output_gain: float, kind: type[Network] = Network) -> Team:
         settings, game = self.settings, self.game
-        network = Network(
+        network = kind(
             settings.hidden,
             settings.activation,
             outputs,
@@ -193,15 +201,21 @@ class Learner(ABC):
             log_inputs=settings.log_inputs,
             layer_norm=settings.layer_norm,
         )
-        return Team(network, game.num_agents, game.first_seat)
+        return Team(network, self._team_size, game.first_seat)
 
     def _agent_keys(self, key: PRNGKeyArray) -> PRNGKeyArray:
         """Agents that share parameters start from the same ones."""
-        numbers = jnp.arange(self.game.num_agents) * (not self.settings.share_parameters)
+        numbers = jnp.arange(self._team_size) * (not self.settings.share_parameters)
         return jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, numbers)
 
     def _first_observation(self, episodes: Episodes) -> Observation:
         return self.game.observe(jax.tree.map(lambda x: x[0], episodes.state))
+
+    def _check_plain(self, family: str, *options: str) -> None:
+        """Refuse the options that a variant inherits and cannot honour."""
+        for option in options:
+            if getattr(self, option):
+                raise UserError(f"{family} cannot be combined with '{option}'.")
 
     def _check_encoder(self) -> None:
         boxes = jax.tree.leaves(self.game.env.observation_space) if self.settings.channels else []

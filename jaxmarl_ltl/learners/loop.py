@@ -119,7 +119,7 @@ def _means(sums: Metrics, updates: int, profile: np.ndarray | None) -> dict[str,
     """`profile` is each seed's best at this point, if its shield offers a choice."""
     totals = sums.totals
     divisor = np.where(totals.episodes > 0, totals.episodes, np.nan)[:, None]
-    columns = {
+    columns: dict[str, Any] = {
         "episodes": totals.episodes[:, None],
         "episode_length": totals.length[:, None] / divisor,
         "return": totals.returns / divisor,
@@ -130,7 +130,7 @@ def _means(sums: Metrics, updates: int, profile: np.ndarray | None) -> dict[str,
     if totals.shield is not None:
         columns["masked_share"] = (totals.shield.masked / totals.shield.legal)[:, None]
     if totals.shield is not None and profile is not None:
-        under_it = np.take_along_axis(totals.shield.episodes, profile[:, None], axis=1)
+        under_it = totals.shield.episodes[np.arange(len(profile)), profile, None]
         columns |= {"profile": profile[:, None], "profile_share": under_it / divisor}
     columns |= {name: total / updates for name, total in sums.losses.items()}
     return {name: np.broadcast_to(x, totals.returns.shape) for name, x in columns.items()}

@@ -38,8 +38,23 @@ def policy_loss(
     weights: ArrayLike = 1.0,
 ) -> Float[Array, ""]:
     """The clipped surrogate, on advantages standardised within the minibatch."""
-    centred = advantages - weighted_mean(advantages, weights)
-    advantages = centred / jnp.sqrt(weighted_mean(centred**2, weights) + 1e-8)
+    return clipped_loss(ratios, standardised(advantages, weights), clip, weights)
+
+
+def standardised(
+    values: Float[Array, "*samples"], weights: ArrayLike = 1.0
+) -> Float[Array, "*samples"]:
+    centred = values - weighted_mean(values, weights)
+    return centred / jnp.sqrt(weighted_mean(centred**2, weights) + 1e-8)
+
+
+def clipped_loss(
+    ratios: Float[Array, "*samples"],
+    advantages: Float[Array, "*samples"],
+    clip: float,
+    weights: ArrayLike = 1.0,
+) -> Float[Array, ""]:
+    """The clipped surrogate, on advantages as they are."""
     clipped = jnp.clip(ratios, 1 - clip, 1 + clip)
     return -weighted_mean(jnp.minimum(ratios * advantages, clipped * advantages), weights)
 
@@ -59,6 +74,12 @@ def value_loss(
 
 def entropy(log_probabilities: Float[Array, "*batch actions"]) -> Float[Array, "*batch"]:
     return -(jnp.exp(log_probabilities) * log_probabilities).sum(axis=-1)
+
+
+def agent_means(
+    values: Float[Array, "*samples agents"], weights: Float[Array, "*samples agents"]
+) -> Float[Array, "agents"]:
+    return jax.vmap(weighted_mean, in_axes=-1)(values, weights)
 
 
 def weighted_mean(values: Float[Array, "*samples"], weights: ArrayLike) -> Float[Array, ""]:

@@ -20,7 +20,7 @@ from jaxmarl_ltl.learners.counterfactual import check_relabelling, draw_starts, 
 from jaxmarl_ltl.learners.descent import Descent
 from jaxmarl_ltl.learners.experience import Experience
 from jaxmarl_ltl.learners.heads import Head, pr2_head
-from jaxmarl_ltl.learners.learner import Learner, Metrics, TrainingState, as_key_data
+from jaxmarl_ltl.learners.learner import Figures, Learner, Metrics, TrainingState, as_key_data
 from jaxmarl_ltl.learners.networks import Memory, Team
 from jaxmarl_ltl.learners.policies import own_network
 from jaxmarl_ltl.learners.replay import Replay, Stored
@@ -51,6 +51,9 @@ class IQL(Learner):
             check_relabelling(self.game)
         _ = self._head  # refuses too many joint actions now
 
+    def with_networks(self, state: QState, networks: Any) -> QState:
+        return dataclasses.replace(state, params=networks, target_params=networks)
+
     def _init(self, key: PRNGKeyArray) -> QState:
         network_key, reset_key, training_key = jax.random.split(key, 3)
         memory = self._networks.blank_memory(self.budget.num_envs)
@@ -70,38 +73,41 @@ class IQL(Learner):
         )
 
     def _update(self, state: QState, learns: Bool[Array, "agents"]) -> tuple[QState, Metrics]:
-        settings, updates = self.settings, state.updates + 1
-        rollout_key, replay_key = state.update_keys(2)
-        epsilon = learns * q_targets.epsilon(settings, self.budget, state.updates)
+        rollout_key, learning_key = state.update_keys(2)
+        epsilon = learns * q_targets.epsilon(self.settings, self.budget, state.updates)
         episodes, new, totals, logged = self._play(
             state.params, state.episodes, epsilon, rollout_key
         )
-        replay = self._replay.add(state.replay, new, state.updates)
+        state, losses = self._learn(state, new, totals, learning_key, learns)
+        state = dataclasses.replace(state, episodes=episodes, updates=state.updates + 1)
+        return state, Metrics(totals, losses | logged | {"epsilon": epsilon})
 
+    def _learn(
+        self,
+        state: QState,
+        new: Experience,
+        totals: Totals,
+        key: PRNGKeyArray,
+        learns: Bool[Array, "agents"],
+    ) -> tuple[QState, Figures]:
+        """Take in a new window. The state's `episodes` and `updates` are from before it."""
+        settings, updates, targets = self.settings, state.updates + 1, state.target_params
+        replay = self._replay.add(state.replay, new, state.updates)
         warm_up = min(-(-settings.learning_starts // self.budget.steps_per_update), 2**31 - 1)
         learns &= self._replay.ready(updates) & (updates >= warm_up)
-        rate = self.learning_rate(state.updates)
 
-        def descend(carry: tuple[Any, Any], key: PRNGKeyArray) -> tuple[Any, dict[str, Array]]:
-            batch, relabelled = self._draw(replay, updates, key)
-            gradient = jax.grad(self._loss, has_aux=True)
-            grads, losses = gradient(carry[0], state.target_params, batch, relabelled)
-            return self._descent.step(*carry, grads, rate, learns), losses
+        def loss(params: Any, key: PRNGKeyArray) -> tuple[Array, Figures]:
+            return self._loss(params, targets, *self._draw(replay, updates, key))
 
-        keys = indexed_keys(replay_key, settings.gradient_steps)
-        (params, optimiser), losses = jax.lax.scan(descend, (state.params, state.optimiser), keys)
+        keys, rate = indexed_keys(key, settings.gradient_steps), self.learning_rate(state.updates)
+        state, losses = self._descent.run(state, loss, keys, rate, learns)
         follow = settings.target_rate * (updates % settings.target_period == 0)
-        target_params = optax.incremental_update(params, state.target_params, follow)
-        state = QState(params, episodes, state.key_data, updates, optimiser, target_params, replay)
-        losses = jax.tree.map(lambda x: x.mean(axis=0), losses)
-        return state, Metrics(totals, losses | logged | {"epsilon": epsilon})
+        followed = optax.incremental_update(state.params, targets, follow)
+        return dataclasses.replace(state, target_params=followed, replay=replay), losses
 
     def _policy(self, params: Any, agent: int) -> Policy:
         """Greedy among the allowed actions."""
         return own_network(self._networks, params, agent, self._head)
-
-    def with_networks(self, state: QState, networks: Any) -> QState:
-        return dataclasses.replace(state, params=networks, target_params=networks)
 
     def _play(
         self, params: Any, episodes: Episodes, epsilon: Float[Array, "agents"], key: PRNGKeyArray
@@ -138,7 +144,7 @@ class IQL(Learner):
 
     def _loss(
         self, params: Any, target_params: Any, batch: Experience, relabelled: Array
-    ) -> tuple[Array, dict[str, Array]]:
+    ) -> tuple[Array, Figures]:
         """The sum of the agents' losses, which share no parameter, and each one's parts."""
         head, burn_in = self._head, self._burn_in
         batch = dataclasses.replace(
@@ -149,13 +155,25 @@ class IQL(Learner):
         outputs, online_next = read(params)
         _, target_next = read(target_params)
         chooser = jax.lax.stop_gradient(online_next) if head.double else target_next
-        targets = self._targets(
-            batch, head.strategies(chooser, batch.next_mask), target_next, relabelled
-        )
+        strategies = head.strategies(chooser, batch.next_mask)
+        figures = self._errors(batch, outputs, strategies, target_next, relabelled)
+        return figures["loss"].sum(), figures
 
-        q = head.taken(outputs, batch.actions)
-        loss = ((q - targets) ** 2 + head.model_loss(outputs, batch.actions)).mean(axis=(0, 1))
-        return loss.sum(), {"loss": loss, "q": q.mean(axis=(0, 1))}
+    def _errors(
+        self,
+        batch: Experience,
+        outputs: Array,
+        next_strategies: Array,
+        next_outputs: Array,
+        relabelled: Array,
+    ) -> Figures:
+        targets = self._targets(batch, next_strategies, next_outputs, relabelled)
+        return self._regression(outputs, batch.actions, targets)
+
+    def _regression(self, outputs: Array, actions: Array, targets: Array) -> Figures:
+        q = self._head.taken(outputs, actions)
+        loss = ((q - targets) ** 2 + self._head.model_loss(outputs, actions)).mean(axis=(0, 1))
+        return {"loss": loss, "q": q.mean(axis=(0, 1))}
 
     def _read(self, before: Experience, batch: Experience, params: Any) -> tuple[Array, Array]:
         memory = self._networks.blank_memory(batch.done.shape[1])
@@ -166,9 +184,16 @@ class IQL(Learner):
         return batch.read(self._networks, params, memory)[:2]
 
     def _targets(
-        self, batch: Experience, next_strategies: Array, next_outputs: Array, relabelled: Array
+        self,
+        batch: Experience,
+        next_strategies: Array,
+        next_outputs: Array,
+        relabelled: Array,
+        return_range: tuple[float, float] | None = None,
     ) -> Float[Array, "steps windows agents"]:
-        settings, limits = self.settings, q_targets.limits(self.settings, self._return_range)
+        """`return_range` is that of the batch's rewards, if they are not each agent's own."""
+        settings = self.settings
+        limits = q_targets.limits(settings, return_range or self._return_range)
         next_values = self._head.values(next_outputs, next_strategies).clip(*limits)
         # Relabelled steps were chosen for another monitor state, so their traces are always cut.
         # The last step's trace is never used, so it does not matter that the roll wraps around.
@@ -190,7 +215,11 @@ class IQL(Learner):
 
     @property
     def _networks(self) -> Team:
-        return self._team(self._head.size, output_gain=1.0 if self.settings.recurrent else 0.01)
+        return self._team(self._head.size, self._output_gain)
+
+    @property
+    def _output_gain(self) -> float:
+        return 1.0 if self.settings.recurrent else 0.01
 
     @property
     def _burn_in(self) -> int:

@@ -27,6 +27,8 @@ class LearnerSettings(Settings):
         profiles scores blocks of that many episodes, fades them by this factor per block, and
         weighs its confidence bound by the last.
     profile_trial: the part of the budget over which all profiles are played alike.
+    cost_limit: the share of unsafe episodes that a constrained learner accepts.
+    multiplier_rate: how far a Lagrangian multiplier moves per update and unit of excess cost.
     """
 
     num_envs: Count = 128
@@ -48,6 +50,8 @@ class LearnerSettings(Settings):
     profile_discount: Probability = 0.95
     profile_bonus: NonNegative = 1.0
     profile_trial: Probability = 0.2
+    cost_limit: Probability = 0.0
+    multiplier_rate: NonNegative = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,6 +67,12 @@ class PPOSettings(LearnerSettings):
     bounded_value: a sigmoid keeps values in the range that verdict rewards can sum to.
     counterfactuals: the most relabelled copies of a batch that counterfactual replay adds.
     pr2_lambda, pr2_gain: the λ of the PR2 critic's target, and the scale of its first outputs.
+    cost_gae_lambda: the λ of a constrained learner's cost advantages, if not `gae_lambda`.
+    kl_radius: the most that an update of ICPO changes a policy.
+    cpo_iterations, cpo_damping: of the conjugate gradients that find ICPO's direction.
+    cpo_backtracks, cpo_shrink: how many step sizes it tries, and the ratio of each to the last.
+    risk_weight: of ICPO's predicted chance of a violation within `risk_horizon` steps, which is
+        added to the cost. The predictor has layers `risk_hidden`, and `risk_steps` per update.
     """
 
     epochs: Count = 2
@@ -76,6 +86,16 @@ class PPOSettings(LearnerSettings):
     counterfactuals: Count = 3
     pr2_lambda: Probability = 0.9
     pr2_gain: NonNegative = 0.01
+    cost_gae_lambda: Probability | None = None
+    kl_radius: Positive = 0.01
+    cpo_iterations: Count = 10
+    cpo_damping: Positive = 0.1
+    cpo_backtracks: Count = 15
+    cpo_shrink: Probability = 0.8
+    risk_weight: NonNegative = 1.0
+    risk_horizon: Count = 20
+    risk_hidden: tuple[Count, ...] = (32,)
+    risk_steps: Count = 25
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,10 +116,13 @@ class QSettings(LearnerSettings):
     target_period, target_rate: how often, in updates, and how far the target network follows.
     exploration_share: the part of the budget over which ε falls from 1 to `final_epsilon`.
     counterfactual_share: the part of the windows that counterfactual replay relabels.
+    pqn_epochs, pqn_minibatches: PQN's passes over each rollout, and the parts of a pass. It has
+        no replay and no target network, so it ignores their settings.
     """
 
     rollout_steps: Count = 8
     activation: Activation = "relu"
+    multiplier_rate: NonNegative = 0.25  # its updates are four times as frequent as PPO's
     gradient_steps: Count = 4
     batch_windows: Count = 64
     window_steps: Count = 8
@@ -114,6 +137,8 @@ class QSettings(LearnerSettings):
     final_epsilon: Probability = 0.05
     exploration_share: Probability = 0.5
     counterfactual_share: Probability = 0.5
+    pqn_epochs: Count = 2
+    pqn_minibatches: Count = 4
 
 
 @dataclass(frozen=True, kw_only=True)
