@@ -21,8 +21,8 @@ from jaxmarl_ltl.envs.rware.state import (
 from jaxmarl_ltl.envs.rware.traffic import cleared_to_move
 from jaxmarl_ltl.envs.rware.warehouse import Warehouse
 
-_LEFT_OF = np.array([LEFT, RIGHT, DOWN, UP], np.int32)
-_RIGHT_OF = np.array([RIGHT, LEFT, UP, DOWN], np.int32)
+LEFT_OF = np.array([LEFT, RIGHT, DOWN, UP], np.int32)
+RIGHT_OF = np.array([RIGHT, LEFT, UP, DOWN], np.int32)
 
 
 def operate(warehouse: Warehouse, state: RwareState, actions: Int[Array, "agents"]) -> RwareState:
@@ -37,7 +37,7 @@ def operate(warehouse: Warehouse, state: RwareState, actions: Int[Array, "agents
 
     headings = jnp.select(
         [actions == Action.TURN_LEFT, actions == Action.TURN_RIGHT],
-        [lookup(_LEFT_OF, state.headings), lookup(_RIGHT_OF, state.headings)],
+        [lookup(LEFT_OF, state.headings), lookup(RIGHT_OF, state.headings)],
         state.headings,
     )
     can_set_down = ~lookup(warehouse.highway, state.cells)

@@ -1,0 +1,17 @@
+"""Shields: masks under which a safety formula cannot be violated."""
+
+from jaxmarl_ltl.shields.board import UnrealizableError
+from jaxmarl_ltl.shields.checker import CertificateError
+from jaxmarl_ltl.shields.profile import Profile
+from jaxmarl_ltl.shields.settings import ShieldSettings
+from jaxmarl_ltl.shields.shield import Shield
+from jaxmarl_ltl.shields.synthesis import solve_shield
+
+__all__ = [
+    "CertificateError",
+    "Profile",
+    "Shield",
+    "ShieldSettings",
+    "UnrealizableError",
+    "solve_shield",
+]

@@ -1,0 +1,108 @@
+"""A safety game as arrays. Chance is an adversary, and there is no clock."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt32
+
+from jaxmarl_ltl.models.enumeration import GameModel, joint_actions
+from jaxmarl_ltl.models.sparse import ModelError, owners
+
+NOT_OFFERED = -1
+MAX_ENTRIES = 2**28
+
+
+class TooLargeError(ModelError):
+    """Past a limit, so that nothing is known about the shield."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stakes:
+    """What an exact model knows besides the possibilities."""
+
+    start_chances: Float[np.ndarray, "starts"]
+    chances: Float[np.ndarray, "states joint_actions branches"]
+    team_rewards: Float[np.ndarray, "states joint_actions"]
+
+
+@dataclass(frozen=True, eq=False)
+class Arena:
+    """Joint actions have agent 0 as their highest digit. Spare branches repeat a successor.
+
+    A state that offers no action is either `ended`, where nothing more can go wrong, or lies at
+    the edge of the model, where everything can.
+    """
+
+    num_agents: int
+    num_actions: int
+    successors: Int[np.ndarray, "states joint_actions branches"]
+    starts: Int[np.ndarray, "starts"]
+    labels: Mapping[str, Bool[np.ndarray, "states"]]
+    ended: Bool[np.ndarray, "states"]
+    keys: UInt32[np.ndarray, "states words"]  # by which a real state finds its own
+    reads_start: bool = True  # whether monitors do
+    stakes: Stakes | None = None
+
+    @classmethod
+    def of_model(cls, model: GameModel, keys: np.ndarray) -> "Arena":
+        env, function = model.env, model.transitions
+        starts, chosen = function.entry_starts, (function.states, function.actions)
+        shape = model.n_states, model.n_actions, int(np.diff(starts).max())
+        check_size(shape)
+        choice = owners(starts)
+        entries = *(x[choice] for x in chosen), np.arange(len(choice)) - starts[choice]
+
+        successors, chances = np.full(shape, NOT_OFFERED, np.int32), np.zeros(shape)
+        successors[chosen] = function.successors[starts[:-1], None]
+        successors[entries], chances[entries] = function.successors, function.values
+        successors[model.terminal] = NOT_OFFERED
+        rewards = np.zeros(shape[:2])
+        rewards[chosen] = sum(reward.at(*chosen) for reward in model.rewards.values())
+
+        ended = model.terminal.copy()
+        for atom in model.stop_at:
+            ended &= ~model.labels[atom]
+        first, first_chances = model.initial.support()
+        return cls(
+            *(env.num_agents, env.num_actions, successors, first, model.atoms, ended, keys),
+            reads_start=env.labels_its_start,
+            stakes=Stakes(first_chances, chances, rewards),
+        )
+
+    def __len__(self) -> int:
+        return len(self.successors)
+
+    @cached_property
+    def parts(self) -> Int[np.ndarray, "joint_actions agents"]:
+        return joint_actions(self.num_agents, self.num_actions)
+
+    @cached_property
+    def offered(self) -> Bool[np.ndarray, "states joint_actions"]:
+        return self.successors[:, :, 0] != NOT_OFFERED
+
+    @cached_property
+    def legal(self) -> Bool[np.ndarray, "states agents actions"]:
+        plays = self.parts[:, :, None] == np.arange(self.num_actions)
+        return np.tensordot(self.offered.astype(np.float32), plays, axes=1) > 0
+
+
+def padded(successors: Sequence[Sequence[Sequence[int]]]) -> np.ndarray:
+    """`Arena.successors`, from a list for each state and joint action."""
+    width = max(len(branches) for row in successors for branches in row)
+    return np.array(
+        [
+            [[*some, *[some[0] if some else NOT_OFFERED] * (width - len(some))] for some in row]
+            for row in successors
+        ],
+        np.int32,
+    )
+
+
+def check_size(shape: Sequence[int]) -> None:
+    if (entries := int(np.prod(shape, dtype=np.int64))) > MAX_ENTRIES:
+        raise TooLargeError(
+            f"The shield needs a table of {entries:,} entries, and the limit is {MAX_ENTRIES:,}. "
+            "Use fewer agents, a smaller map or a simpler formula."
+        )

@@ -1,0 +1,66 @@
+"""What a solved shield comes down to: a machine that reads states and gives masks."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+COLUMNS = ("memory", "state", "next_memory", "mask")
+
+
+@dataclass(frozen=True, eq=False)
+class Controller:
+    """An entry says: with this memory, on arriving in this state, remember that and allow these.
+
+    The memory is 0 before the start. Where there is no entry, the shield faults.
+    """
+
+    agents: tuple[int, ...]  # whose actions it masks
+    entries: Int[np.ndarray, "entries 4"]  # see COLUMNS
+    each: Bool[np.ndarray, "masks agents actions"]
+    joint: Bool[np.ndarray, "masks joint_actions"] | None = None
+
+    @property
+    def memories(self) -> int:
+        return 1 + int(self.entries[:, [0, 2]].max(initial=0))
+
+    def renumbered(self, new_states: Int[np.ndarray, "states"]) -> "Controller":
+        entries = self.entries.copy()
+        entries[:, 1] = new_states[entries[:, 1]]
+        return dataclasses.replace(self, entries=entries[np.lexsort(entries.T[::-1])])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "agents": list(self.agents),
+            "masks": [_listed(mask) for mask in self.each],
+            "joint_masks": None if self.joint is None else _listed(self.joint),
+            **dict(zip(COLUMNS, self.entries.T.tolist(), strict=True)),
+        }
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any], actions: int, states: int) -> "Controller":
+        agents = tuple(map(int, fields["agents"]))
+        each = np.array([_flags(mask, actions) for mask in fields["masks"]])
+        entries = np.array([fields[name] for name in COLUMNS], np.int64).T
+        joint = fields["joint_masks"] and _flags(fields["joint_masks"], actions ** len(agents))
+        limits = [len(entries) + 1, states, len(entries) + 1, len(each)]
+        if not ((entries >= 0) & (entries < limits)).all():
+            raise ValueError("an entry is out of range")
+        if len(np.unique(entries[:, 0] * states + entries[:, 1])) < len(entries):
+            raise ValueError("an entry is repeated")
+        if each.shape[1] != len(agents) or (joint is not None and len(joint) != len(each)):
+            raise ValueError("the masks do not fit the agents")
+        return cls(agents, entries, each, joint)
+
+
+def _listed(masks: np.ndarray) -> list[list[int]]:
+    return [np.flatnonzero(mask).tolist() for mask in masks]
+
+
+def _flags(lists: Sequence[Sequence[int]], size: int) -> np.ndarray:
+    if not all(action in range(size) for actions in lists for action in actions):
+        raise ValueError(f"an action is outside 0 to {size - 1}")
+    return np.array([np.isin(np.arange(size), actions) for actions in lists])

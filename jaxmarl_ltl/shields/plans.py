@@ -1,0 +1,117 @@
+"""Masks on every node of a product: the controller that they make, and what they leave possible."""
+
+import functools
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool
+from scipy.sparse import csr_array
+
+from jaxmarl_ltl.models.state_table import distinct_rows
+from jaxmarl_ltl.shields.controller import Controller
+from jaxmarl_ltl.shields.product import Allowed, Product
+from jaxmarl_ltl.shields.rectangles import choose_rectangles, combinations
+from jaxmarl_ltl.shields.solver import Solution
+
+Goal = Bool[np.ndarray, "states"] | None
+
+_LONGEST_HORIZON = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    product: Product
+    each: Bool[np.ndarray, "nodes agents actions"]
+    joint: Allowed | None = None  # a joint shield's, which includes the combinations of `each`
+
+    @classmethod
+    def of(cls, solution: Solution, goal: Goal = None, joint: bool = False) -> "Plan":
+        """With a `goal`, a team's rectangles keep a shortest way to it open from every node."""
+        product, safe, arena = solution.product, solution.safe, solution.product.arena
+        if solution.agent is not None:
+            each = arena.legal[product.states]
+            each[:, solution.agent] = safe
+            return cls(product, each)
+        nearer = np.zeros_like(safe)
+        if goal is not None:
+            steps = product.steps_to(goal, safe)
+            best = functools.reduce(np.minimum, np.moveaxis(steps[product.targets], 2, 0))
+            nearer = best < steps[:-1, None]
+        each = choose_rectangles(safe, nearer, arena.num_agents, arena.num_actions)
+        return cls(product, each, safe if joint else None)
+
+    @cached_property
+    def allowed(self) -> Allowed:
+        return combinations(self.each) if self.joint is None else self.joint
+
+    @cached_property
+    def reached(self) -> Bool[np.ndarray, "nodes"]:
+        return self.product.reached(self.allowed)
+
+    def reaches(self, goal: Goal) -> bool | None:
+        """Whether the goal is possible from every start, step limits aside."""
+        return None if goal is None else self.product.can_reach(goal, self.allowed)
+
+    def permissiveness(self, nodes: Bool[np.ndarray, "nodes"]) -> float:
+        """The mean share of an agent's legal actions that its mask has, over these nodes."""
+        nodes = nodes & ~self.product.ended
+        legal = self.product.arena.legal[self.product.states[nodes]]
+        shares = self.each[nodes].sum(axis=2) / legal.sum(axis=2)
+        return float(shares.mean()) if shares.size else 0.0
+
+    def best_return(self, horizon: int) -> float | None:
+        """The most that the team can expect, if one player who sees everything acts for it."""
+        product, stakes = self.product, self.product.arena.stakes
+        if stakes is None or horizon > _LONGEST_HORIZON:
+            return None
+        nodes, actions = np.nonzero(self.allowed & self.reached[:, None])
+        chosen = product.states[nodes], actions
+        targets, rewards = product.targets[nodes, actions], stakes.team_rewards[chosen]
+        rows = np.arange(len(nodes) + 1) * targets.shape[1]
+        shape = len(nodes), len(product)
+        moves = csr_array((stakes.chances[chosen].ravel(), targets.ravel(), rows), shape)
+        moves.eliminate_zeros()
+
+        choosers, firsts = np.unique(nodes, return_index=True)
+        values = np.zeros(len(product))
+        for _ in range(horizon):
+            best = np.maximum.reduceat(rewards + moves @ values, firsts)
+            if (best == values[choosers]).all():
+                break
+            values[choosers] = best
+        return float(stakes.start_chances @ values[product.starts])
+
+    def behaviour(self, nodes: Bool[np.ndarray, "nodes"]) -> bytes:
+        """Equal for two plans only if they give the same masks after every history."""
+        product = self.product
+        masks = np.packbits(self.each[nodes].reshape(nodes.sum(), -1), axis=1)
+        rows = np.column_stack([product.states[nodes], masks])
+        order = np.lexsort(rows.T[::-1])
+        distinct = rows[order][np.append(True, np.diff(rows[order], axis=0).any(axis=1))]
+        if np.diff(distinct[:, 0]).all():  # the monitors never matter
+            return distinct.tobytes()
+        return rows.tobytes() + product.monitors[nodes].tobytes() + product.watch.moves.tobytes()
+
+    def controller(self, seats: dict[int, int]) -> Controller:
+        """For the nodes that play reaches. `seats` maps agents to their places in the arena."""
+        product = self.product
+        sources, actions = np.nonzero(self.allowed & self.reached[:, None])
+        before = 1 + product.monitors[sources, None]
+        arrivals = np.zeros((1 + len(product.watch.moves), len(product)), bool)
+        arrivals[0, product.starts] = arrivals[before, product.targets[sources, actions]] = True
+        memory, nodes = np.nonzero(arrivals)
+
+        # An episode that has ended needs no restraint.
+        ended, each = product.ended[nodes, None], self.each[nodes][:, list(seats.values())]
+        each = each | ended[:, None]
+        joint = np.zeros((len(nodes), 0), bool) if self.joint is None else self.joint[nodes] | ended
+        masks = np.hstack([each.reshape(len(nodes), -1), joint])
+        firsts, groups = distinct_rows(np.packbits(masks, axis=1))
+
+        _, remembered = np.unique([memory, 1 + product.monitors[nodes]], return_inverse=True)
+        before, after = remembered.reshape(2, -1)
+        entries = np.column_stack([before, product.states[nodes], after, groups])
+        return Controller(
+            tuple(seats), entries, each[firsts], None if self.joint is None else joint[firsts]
+        )
