@@ -16,6 +16,7 @@ import jaxmarl_ltl as jl
 CAPTURE, CLASSIC, ROLE_CLAIM = "pursuit/capture_2", "pursuit/classic_2", "territory/role_claim_2"
 UNIFORM = [jl.uniform_policy()] * 2
 FORWARD = 1
+SHORT_RACE = {"steps": 65_536, "episodes": 2000, "selection_episodes": 256}  # for its searches
 
 Part = Literal["search", "role_claim", "convergence"]
 
@@ -38,14 +39,14 @@ def role_claim(out: Path, seeds: int) -> None:
     """Walking straight ahead claims a block on the second step, and nothing is faster."""
     fastest = [jl.Policy(lambda params, carry, *_: (jnp.int32(FORWARD), carry))] * 2
     for name, profile in {"uniform": UNIFORM, "fastest claimants": fastest}.items():
-        result = jl.nash_conv(ROLE_CLAIM, profile).seeds[0]
+        result = jl.nash_conv(ROLE_CLAIM, profile, **SHORT_RACE).seeds[0]
         print(f"{name}: wins {rounded(result.satisfaction)}, NashConv {bounded(result)}")
 
-    run = jl.train(ROLE_CLAIM, seeds=seeds, out=out / "role_claim", resume=True)
+    run = jl.train(ROLE_CLAIM, seeds=seeds, out=out / "role_claim", resume=True, episodes=1)
     first, second = (f"player_{i}_resource_claimed" for i in range(2))
     endings = [f"!({first} | {second}) U ({first} & {second})", f"G !({first} | {second})"]
-    report = jl.nash_conv(run)
-    for row in jl.evaluate_runs([run], formula=endings):
+    report = jl.nash_conv(run, **SHORT_RACE)
+    for row in jl.evaluate_runs([run], formula=endings, episodes=SHORT_RACE["episodes"]):
         result, (ties, no_claim) = report.seeds[row.seed], row.result.satisfaction
         print(
             f"ippo, seed {row.seed}: wins {rounded(result.satisfaction)}, ties {ties:.4f}, "
@@ -54,17 +55,17 @@ def role_claim(out: Path, seeds: int) -> None:
 
 
 def convergence(out: Path, seeds: int) -> None:
-    """Each seed trains alone, so that its seconds are its own."""
+    """Each seed of `ippo_reg` trains alone, so that its seconds are its own."""
     for task in (CAPTURE, CLASSIC):
-        for algorithm in ("ippo_reg", "ippo"):
-            for seed in range(seeds):
-                folder = out / task / algorithm / str(seed)
-                run = jl.train(task, algorithm, seed=seed, out=folder, resume=True)
-                result = jl.nash_conv(run, method="exact").seeds[seed]
+        batches = [("ippo_reg", [seed]) for seed in range(seeds)] + [("ippo", range(seeds))]
+        for algorithm, chosen in batches:
+            folder = out / task / algorithm / str(chosen[0])
+            run = jl.train(task, algorithm, seeds=chosen, out=folder, resume=True)
+            for seed, result in jl.nash_conv(run, method="exact").seeds.items():
                 print(
                     f"{task}, {algorithm}, seed {seed}: NashConv {result.nashconv:.4f}, "
                     f"satisfaction {rounded(result.satisfaction)}, {run.env_steps:,} steps, "
-                    f"{sum(run.seconds.values()):.0f} s"
+                    f"{sum(run.seconds.values()) / len(chosen):.0f} s"
                 )
 
 
@@ -81,7 +82,7 @@ def main(
     seeds: int = 5,
     out: Path = Path("exports/equilibria"),
 ) -> None:
-    """Every training and search uses its task's defaults."""
+    """Trainings use their task's defaults, and so do searches, except on RoleClaim."""
     for part in parts:
         {"search": search, "role_claim": role_claim, "convergence": convergence}[part](out, seeds)
 

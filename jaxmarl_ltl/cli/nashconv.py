@@ -15,7 +15,7 @@ from jaxmarl_ltl.cli.progress import ProgressBar
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.experiments import equilibria, load_run, storage
 from jaxmarl_ltl.experiments.equilibria import SearchSettings
-from jaxmarl_ltl.games import uniform_policy
+from jaxmarl_ltl.experiments.task_files import load_task
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class FindDeviations(TaskOptions):
     """exact, learned, or auto, which is exact where it can be."""
 
     attacker: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
-    """The algorithm that learns deviations. By default the run's own family, or ippo."""
+    """The algorithm that learns deviations. By default both ippo and iql do."""
 
     steps: Number = None
     """The budget of each deviation, in place of the training budget."""
@@ -66,19 +66,14 @@ class FindDeviations(TaskOptions):
             print(title)
             _print_report(report)
 
-    def _of_task(self, search: SearchSettings, _: Any, bar: ProgressBar) -> tuple[str, Any]:
-        attacker = equilibria.attacker_name(search, None)
-        task = self.load(self.source, attacker, steps=self.steps, episodes=self.episodes)
+    def _of_task(self, search: SearchSettings, overrides: Any, bar: ProgressBar) -> tuple[str, Any]:
+        name = load_task(self.source, self.preset, overrides).name
         if self.policy is None:
             raise UserError(f"'{self.source}' is a task. Add `--policy uniform`, or name a run.")
         resolve_name("policy", self.policy, ["uniform"])
-        game = task.make_game()
-        profiles = {0: [uniform_policy()] * game.num_agents}
-        report = equilibria.of_profiles(task, game, profiles, search, bar).to_json()
-        return f"{task.name}: uniform random play", {
-            "task": task.name,
-            "policy": "uniform",
-        } | report
+        settings = overrides | {"preset": self.preset}
+        report = equilibria.of_task(self.source, None, search, settings, bar).to_json()
+        return f"{name}: uniform random play", {"task": name, "policy": "uniform"} | report
 
     def _of_run(self, search: SearchSettings, overrides: Any, bar: ProgressBar) -> tuple[str, Any]:
         if self.preset or self.policy:
@@ -110,11 +105,11 @@ def _print_report(report: dict[str, Any]) -> None:
     if report["reason"]:
         print(f"\nNo exact method: {report['reason']}")
     if search:
-        print(
-            f"\nDeviations learned by {search['attacker']} in {search['steps']:,} steps, from "
-            f"{' and '.join(search['starts'])} starts; measured on {search['episodes']:,} pairs of "
-            "episodes."
-        )
+        print()
+        for name, own in search["attackers"].items():
+            starts = " and ".join(own["starts"])
+            print(f"Deviations learned by {name} in {own['steps']:,} steps, from {starts} starts.")
+        print(f"The best are measured on {search['episodes']:,} pairs of episodes.")
     else:
         print("\nExact best responses, by backward induction.")
     display.print_table(

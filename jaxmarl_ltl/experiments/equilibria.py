@@ -11,14 +11,14 @@ from jaxmarl_ltl._random import Stream, stream_key
 from jaxmarl_ltl._settings import Count, Seed, Settings
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.evaluation import NashConv, nashconv
-from jaxmarl_ltl.evaluation.best_response import Search
+from jaxmarl_ltl.evaluation.best_response import Candidate, Search
 from jaxmarl_ltl.evaluation.play import check_playable
 from jaxmarl_ltl.experiments.report import describe_objectives
 from jaxmarl_ltl.experiments.runs import MANIFEST, Run, load_run
 from jaxmarl_ltl.experiments.task import Task
-from jaxmarl_ltl.experiments.task_files import load_task, overridden
+from jaxmarl_ltl.experiments.task_files import is_only_in, load_task, overridden
 from jaxmarl_ltl.experiments.training import Observer
-from jaxmarl_ltl.games import Game, Policy
+from jaxmarl_ltl.games import Game, Policy, uniform_policy
 from jaxmarl_ltl.games.match import Match
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.models import enumerate_env
@@ -30,7 +30,7 @@ Method = Literal["auto", "exact", "learned"]
 
 @dataclass(frozen=True)
 class SearchSettings(Settings):
-    """`attacker` defaults to the learner that can start from a run's networks, or else "ippo"."""
+    """Without an `attacker`, both a PPO and a Q-learner attack."""
 
     method: Method = "auto"
     attacker: str | None = None
@@ -83,33 +83,46 @@ def nash_conv(
         return of_run(source if isinstance(source, Run) else load_run(source), search, settings)
     if isinstance(source, Run):
         raise UserError("Give either a run or a profile. To use the run's game, pass `run.game`.")
-    name = attacker_name(search, None)
-    if isinstance(source, Game):
-        task, game = overridden(Task.around(source, name), settings, name), source
-    else:
-        task = load_task(source, settings.pop("preset", None), settings, name)
-        game = task.make_game()
-    return of_profiles(task, game, {0: profile}, search)
+    return of_task(source, profile, search, settings)
+
+
+def of_task(
+    source: Game | str | os.PathLike[str],
+    profile: Sequence[Policy] | None,
+    search: SearchSettings,
+    overrides: Mapping[str, Any],
+    observer: Observer | None = None,
+) -> NashReport:
+    """Without a profile, of uniform play."""
+    overrides = dict(overrides)
+    preset = None if isinstance(source, Game) else overrides.pop("preset", None)
+    tasks = {
+        name: overridden(Task.around(source, name), own, name)
+        if isinstance(source, Game)
+        else load_task(source, preset, own, name)
+        for name, own in _attackers(search, None, overrides).items()
+    }
+    game = source if isinstance(source, Game) else next(iter(tasks.values())).make_game()
+    profile = [uniform_policy()] * game.num_agents if profile is None else profile
+    return _of_profiles(tasks, game, {0: profile}, search, observer)
 
 
 def of_run(
     run: Run, search: SearchSettings, overrides: Mapping[str, Any], observer: Observer | None = None
 ) -> NashReport:
     run.check_rules()
-    name = attacker_name(search, run.algorithm)
-    task = overridden(run.task, overrides, name)
+    attackers = _attackers(search, run.algorithm, overrides)
+    tasks = {name: overridden(run.task, own, name) for name, own in attackers.items()}
     profiles = {seed: run.profile(seed) for seed in run.seeds}
-    return of_profiles(
-        task, run.game, profiles, dataclasses.replace(search, attacker=name), observer
-    )
+    return _of_profiles(tasks, run.game, profiles, search, observer)
 
 
-def of_profiles(
-    task: Task,
+def _of_profiles(
+    tasks: Mapping[str, Task],
     game: Game,
     profiles: Mapping[int, Sequence[Policy]],
     search: SearchSettings,
-    observer: Observer | None = None,
+    observer: Observer | None,
 ) -> NashReport:
     game.require_objectives("NashConv")
     check_playable(game)
@@ -123,15 +136,24 @@ def of_profiles(
             reason = str(obstacle).partition(". ")[0].removesuffix(".") + "."
             if search.method == "exact":
                 raise UserError(f"{reason} Use the method 'learned' instead.") from None
-    return dataclasses.replace(_learned(task, game, profiles, search, observer), reason=reason)
+    return dataclasses.replace(_learned(tasks, game, profiles, search, observer), reason=reason)
 
 
-def attacker_name(search: SearchSettings, trained_by: str | None) -> str:
+def _attackers(
+    search: SearchSettings, trained_by: str | None, overrides: Mapping[str, Any]
+) -> dict[str, Mapping[str, Any]]:
+    """Each attacker's share of the overrides.
+
+    PPO can refine a mixed policy, and Q-learning escapes optima that trap PPO, so both attack.
+    """
     if search.attacker is not None:
         name = resolve_name("attacker", search.attacker, ALGORITHMS)
-        return name.removeprefix("hc_")  # a deviation always trains on the objective
-    family = (trained_by or "").removeprefix("hc_").removesuffix("_cer")
-    return family if family in ("iql", "ippo_reg") else "ippo"
+        return {name.removeprefix("hc_"): overrides}  # a deviation always trains on the objective
+    ppo = "ippo_reg" if trained_by == "ippo_reg" else "ippo"
+    return {
+        name: {k: v for k, v in overrides.items() if not is_only_in(others_section, k)}
+        for name, others_section in ((ppo, "q"), ("iql", "ppo"))
+    }
 
 
 def _is_run(source: Run | str | os.PathLike[str]) -> bool:
@@ -150,38 +172,48 @@ def _exact(game: Game, profiles: Mapping[int, Sequence[Policy]], observer: Obser
 
 
 def _learned(
-    task: Task,
+    tasks: Mapping[str, Task],
     game: Game,
     profiles: Mapping[int, Sequence[Policy]],
     settings: SearchSettings,
     observer: Observer,
 ) -> NashReport:
-    name = attacker_name(settings, None)
+    searches = {name: _search(task, name, game, profiles) for name, task in tasks.items()}
+    budget, spent = sum(search.budget.steps for search in searches.values()), 0
+    pooled: dict[int, list[list[Candidate]]] = {s: [[] for _ in game.agents] for s in profiles}
+
+    def report(steps: int) -> None:
+        observer.searched(spent + steps, budget)
+
+    for name, search in searches.items():
+        observer.stage("Compiling")
+        found = search.train(stream_key(settings.seed, Stream.DEVIATION), report)
+        spent += search.budget.steps
+        for pools, by_agent in zip(pooled.values(), found, strict=True):
+            for pool, own in zip(pools, by_agent, strict=True):
+                pool += [c._replace(start=f"{name}, {c.start}") for c in own]
+
+    observer.stage("Measuring")
+    evaluation = next(iter(tasks.values())).evaluation
+    how = evaluation, settings.selection_episodes, settings.seed
+    results = {s: nashconv.learned(game, profiles[s], pooled[s], *how) for s in profiles}
+    summary = {
+        "attackers": {
+            name: {"steps": search.budget.steps, "starts": list(search.starts)}
+            for name, search in searches.items()
+        },
+        "selection_episodes": settings.selection_episodes,
+        "seed": settings.seed,
+        **dataclasses.asdict(evaluation),
+    }
+    return NashReport("learned", results, search=summary)
+
+
+def _search(task: Task, name: str, game: Game, profiles: Mapping[int, Sequence[Policy]]) -> Search:
     mode = "early" if game.options.reward_mode == "handcrafted" else game.options.reward_mode
     paying = dataclasses.replace(game, options=dataclasses.replace(game.options, reward_mode=mode))
     arena = task.training_game(name, paying)
-    search = Search(
+    return Search(
         lambda deviation: task.learner_on(name, deviation),
         [Match.of(arena, profile) for profile in profiles.values()],
     )
-
-    observer.stage("Compiling")
-    found = search.train(
-        stream_key(settings.seed, Stream.DEVIATION),
-        lambda steps: observer.searched(steps, search.budget.steps),
-    )
-    observer.stage("Measuring")
-    how = task.evaluation, settings.selection_episodes, settings.seed
-    results = {
-        seed: nashconv.learned(game, profile, candidates, *how)
-        for (seed, profile), candidates in zip(profiles.items(), found, strict=True)
-    }
-    summary = {
-        "attacker": name,
-        "steps": search.budget.steps,
-        "starts": list(search.starts),
-        "selection_episodes": settings.selection_episodes,
-        "seed": settings.seed,
-        **dataclasses.asdict(task.evaluation),
-    }
-    return NashReport("learned", results, search=summary)

@@ -17,6 +17,7 @@ from jaxmarl_ltl.learners import NashSettings, PPOSettings, QSettings
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS, settle_representation
 from jaxmarl_ltl.learners.learner import Learner, Steps
 from jaxmarl_ltl.models import ModelEnv
+from jaxmarl_ltl.shields import Shield, ShieldSettings, solve_shield
 
 MODEL_ENV = "explicit"
 ENVIRONMENTS: dict[str, type[Environment]] = SHIPPED_ENVIRONMENTS | {MODEL_ENV: ModelEnv}
@@ -80,6 +81,7 @@ COMMON_SECTIONS: dict[str, type[Settings]] = {
     "training": TrainingSettings,
     **LEARNER_SECTIONS,
     "evaluation": EvaluationSettings,
+    "shield": ShieldSettings,
 }
 
 
@@ -107,6 +109,7 @@ class Task:
     q: QSettings
     nashq: NashSettings
     evaluation: EvaluationSettings
+    shield: ShieldSettings
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Task":
@@ -141,10 +144,15 @@ class Task:
     def specs(self) -> tuple[SpecPair, ...]:
         return tuple(self.objective.specs(self.parameters.agents))
 
-    def make_game(self, **automata: Any) -> Game:
-        return Game(
-            self.parameters, self.specs, self.game, safety=self.objective.safety, **automata
-        )
+    def make_game(self, **stored: Any) -> Game:
+        """A run gives the automata and the shield that it was trained with."""
+        game = Game(self.parameters, self.specs, self.game, safety=self.objective.safety, **stored)
+        if self.shield.kind is None or game.shield:
+            return game
+        return dataclasses.replace(game, shield=self.solve_shield())
+
+    def solve_shield(self) -> Shield:
+        return solve_shield(self.parameters, self.objective.safety, self.shield)
 
     def settled(self, algorithm: str, game: Game) -> "Task":
         """With what "auto" means here written out, so that a stored run never depends on it."""

@@ -45,6 +45,7 @@ _SAFETY_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "q": {"gamma": 0.99},
     "evaluation": {"episodes": 1000},
 }
+_MODEL_DEFAULTS: Mapping[str, Mapping[str, Any]] = {"game": {"reward_mode": "early"}}
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def load_task(
 ) -> Task:
     """Resolve a task id, an alias or a path. Overrides are keyed `name` or `section.name`.
 
-    With an `algorithm`, they must be settings that it reads, and its name may set the reward mode.
+    With an `algorithm`, they must be settings that it reads, and its name may set the reward mode
+    or the shield.
     """
     algorithm = algorithm and resolve_name("algorithm", algorithm, ALGORITHMS)
     name, path = _locate(task)
@@ -76,10 +78,8 @@ def load_task(
         preset = resolve_name("preset", preset, file.presets)
         layers += file.presets[preset]
     layers.append(_override_layer(overrides, section_types(file.env_name), algorithm))
-    if algorithm and ALGORITHMS[algorithm].handcrafted:
-        mode = layers[-1].setdefault("game", {}).setdefault("reward_mode", "handcrafted")
-        if mode != "handcrafted":
-            raise UserError(f"{algorithm} trains on the handcrafted reward, not on '{mode}'.")
+    if algorithm:
+        _keep_name_true(algorithm, layers[-1])
 
     formulas = {k: v for layer in layers for k, v in layer.get("objective", {}).items()}
     if not (formulas.get("formula") or formulas.get("safety")):
@@ -89,11 +89,28 @@ def load_task(
             else " or 'safety' under [objective]"
         )
         raise UserError(f"{path}: the task needs a 'formula'{hint}.")
-    defaults = [] if formulas.get("formula") else [_SAFETY_DEFAULTS]
+    defaults = [_MODEL_DEFAULTS] * is_model_file(path)
+    defaults += [] if formulas.get("formula") else [_SAFETY_DEFAULTS]
     defaults += [ALGORITHMS[algorithm].defaults] if algorithm else []
     merged = _merge([*defaults, *layers])
+    unshielded = algorithm and not merged["shield"].get("kind")
+    if unshielded and (idle := layers[-1].get("shield", {}).keys() - {"kind"}):
+        raise UserError(f"'{min(idle)}' is a setting of [shield], and {algorithm} has none here.")
     name = name or f"{file.env_name}/{path.stem}"
     return Task.from_json({"name": name, "env_name": file.env_name, "preset": preset, **merged})
+
+
+def _keep_name_true(algorithm: str, overrides: Layer) -> None:
+    """An algorithm's name outranks the task file, and must not be contradicted."""
+    row = ALGORITHMS[algorithm]
+    if row.handcrafted:
+        mode = overrides.setdefault("game", {}).setdefault("reward_mode", "handcrafted")
+        if mode != "handcrafted":
+            raise UserError(f"{algorithm} trains on the handcrafted reward, not on '{mode}'.")
+    if row.shield:
+        kind = overrides.setdefault("shield", {}).setdefault("kind", row.shield)
+        if kind != row.shield:
+            raise UserError(f"{algorithm} trains under a {row.shield} shield, not '{kind}'.")
 
 
 def overridden(task: Task, overrides: Mapping[str, Any], algorithm: str) -> Task:
@@ -101,7 +118,7 @@ def overridden(task: Task, overrides: Mapping[str, Any], algorithm: str) -> Task
     kinds = {"parameters": type(task.parameters), **COMMON_SECTIONS}
     changes: dict[str, Any] = {}
     for section, values in _override_layer(overrides, kinds, algorithm).items():
-        if section in ("parameters", "objective", "game"):
+        if section in ("parameters", "objective", "game", "shield"):
             raise UserError(f"'{next(iter(values))}' would change the game, which is given.")
         changes[section] = dataclasses.replace(getattr(task, section), **values)
     return dataclasses.replace(task, **changes)
@@ -114,6 +131,9 @@ def _merge(layers: Sequence[Mapping[str, Mapping[str, Any]]]) -> Layer:
             # Thresholds and shaping belong to the formula that they were chosen for.
             merged["objective"] = {"safety": merged["objective"].get("safety", ())}
             merged["game"].pop("handcrafted", None)
+        if "safety" in layer.get("objective", {}):
+            for obligations in ("profiles", "factorised"):  # likewise
+                merged["shield"].pop(obligations, None)
         team = layer.get("parameters", {}).get("num_agents")
         if team and len(merged["objective"].get("threshold", [0])) not in (1, team):
             del merged["objective"]["threshold"]  # they were chosen for another team
@@ -127,8 +147,8 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
 
 
 def _model_task(path: Path) -> TaskFile:
-    layer: Layer = {"parameters": {"model": str(path)}, "game": {"reward_mode": "early"}}
-    return TaskFile(MODEL_ENV, "", (), ((None, layer | {"training": {"steps": 300_000}}),), {})
+    layer: Layer = {"parameters": {"model": str(path)}, "training": {"steps": 300_000}}
+    return TaskFile(MODEL_ENV, "", (), ((None, layer),), {})
 
 
 @functools.cache
@@ -230,7 +250,7 @@ def _override_layer(overrides: Mapping[str, Any], kinds: Kinds, algorithm: str |
     tables: Layer = {}
     unused = unused_sections(algorithm) if algorithm else set()
     for key, value in overrides.items():
-        section, _, name = key.lower().replace("-", "_").rpartition(".")
+        section, name = _section_and_name(key)
         sections = [section] if section else _sections_with(name, kinds)
         if not sections:
             valid = [name for kind in kinds.values() for name in kind.names()]
@@ -239,6 +259,18 @@ def _override_layer(overrides: Mapping[str, Any], kinds: Kinds, algorithm: str |
             raise UserError(f"'{name}' is a setting of [{sections[0]}], which {algorithm} ignores.")
         tables.setdefault(read[0], {})[name] = value
     return _checked_layer(tables, kinds)
+
+
+def is_only_in(section: str, key: str) -> bool:
+    """Whether an override can mean nothing but a setting of that section."""
+    given, name = _section_and_name(key)
+    return ([given] if given else _sections_with(name, COMMON_SECTIONS)) == [section]
+
+
+def _section_and_name(key: str) -> tuple[str, str]:
+    spelling = key.lower().replace("-", "_")
+    section, _, name = ("shield.kind" if spelling == "shield" else spelling).rpartition(".")
+    return section, name
 
 
 def _sections_with(name: str, kinds: Kinds) -> list[str]:

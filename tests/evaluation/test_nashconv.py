@@ -88,7 +88,7 @@ def test_memory_forces_the_search_which_finds_a_planted_exploit():
     game = jl.make("stag_hunt", formula=["G mirrored", "player_1_hare"], max_moves=3)
     profile = [hunts_stag(0), jl.Policy(alternate, init_carry=jnp.int32(0))]
 
-    report = jl.nash_conv(game, profile, steps=15_000, episodes=500, **SMALL)
+    report = jl.nash_conv(game, profile, attacker="ippo", steps=15_000, episodes=500, **SMALL)
 
     assert (report.method, "no memory" in report.reason) == ("learned", True)
     assert (report.seeds[0].satisfaction, report.seeds[0].best_response) == ((0, 1), (1, 1))

@@ -83,11 +83,14 @@ def test_rank(run, copy, cli):
 
 def test_nashconv_of_a_run_is_saved_beside_it(run, copy, cli):
     exact = json.loads(cli("nashconv", str(copy), "--json").out)
-    text = cli("nashconv", str(copy), "--method", "learned", "--steps", "8192").out
+    text = cli(
+        "nashconv", str(copy), "--method", "learned", "--steps", "8192", "--set", "epochs=2"
+    ).out
 
     assert json.loads((copy / "nash_report.json").read_text()) == exact
     [learned] = (json.loads(path.read_text()) for path in copy.glob("nash_report_*.json"))
-    assert (exact["method"], learned["search"]["starts"]) == ("exact", ["cold", "warm"])
+    starts = {name: own["starts"] for name, own in learned["search"]["attackers"].items()}
+    assert (exact["method"], starts) == ("exact", {"ippo": ["cold", "warm"], "iql": ["cold"]})
     for known, found in zip(exact["seeds"], learned["seeds"], strict=True):
         assert found["lower"] <= known["nashconv"] <= found["upper"]
         assert tuple(found["satisfaction"]) == run.evaluation.seeds[found["seed"]].satisfaction
