@@ -27,6 +27,7 @@ from jaxmarl_ltl.experiments import (
     evaluate,
     evaluate_runs,
     load_run,
+    load_shield,
     make,
     make_learner,
     nash_conv,
@@ -52,6 +53,7 @@ from jaxmarl_ltl.logic import (
     holds,
     parse_formula,
 )
+from jaxmarl_ltl.shields import CertificateError, Shield, UnrealizableError
 
 __all__ = [
     "IPPO",
@@ -59,6 +61,7 @@ __all__ = [
     "Automaton",
     "Box",
     "Certificate",
+    "CertificateError",
     "ConformanceError",
     "CrossPlay",
     "Environment",
@@ -83,8 +86,10 @@ __all__ = [
     "Row",
     "Run",
     "Satisfaction",
+    "Shield",
     "SpecPair",
     "TimeStep",
+    "UnrealizableError",
     "UserError",
     "alpha_rank",
     "check_env",
@@ -97,6 +102,7 @@ __all__ = [
     "evaluate_runs",
     "holds",
     "load_run",
+    "load_shield",
     "make",
     "make_coins_env",
     "make_env",

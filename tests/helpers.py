@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxmarl_ltl as jl
+from jaxmarl_ltl.shields import ShieldSettings
+from jaxmarl_ltl.shields.abstractions import abstractions
 
 
 def true_atoms(env, labels):
@@ -43,3 +45,8 @@ def shaped(task, trace, native=0.0):
         state, outcome = follow(state, None, outcome)
         rewards.append(outcome.rewards.tolist())
     return rewards
+
+
+def default_model(env):
+    """By way of the shields' cache, so that each process enumerates it once."""
+    return abstractions(env, ShieldSettings("joint"))[0].model()

@@ -24,6 +24,7 @@ from jaxmarl_ltl.cli.nashconv import FindDeviations
 from jaxmarl_ltl.cli.rank import Rank
 from jaxmarl_ltl.cli.render import Render
 from jaxmarl_ltl.cli.run import Train
+from jaxmarl_ltl.cli.shield import SolveShield
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, nearest, resolve_name
 
 PROGRAM = "jaxmarl-ltl"
@@ -33,6 +34,7 @@ COMMANDS: dict[str, Any] = {
     "evaluate": Evaluate,
     "nashconv": FindDeviations,
     "rank": Rank,
+    "shield": SolveShield,
     "check": Check,
     "export": Export,
     "render": Render,

@@ -33,6 +33,7 @@ def run_json(run: Run) -> dict[str, Any]:
         "algorithm": run.algorithm,
         "path": str(run.path),
         "env_steps": run.env_steps,
+        "shield": run.shield and run.shield.summary(),
     }
 
 
@@ -47,16 +48,28 @@ def describe_run(run: Run) -> str:
         facts.append(f"{task.observation} observation")
     if share := task.training.exploring_starts:
         facts.append(f"exploring starts in {share:.0%} of training episodes")
+    if shield := run.shield:
+        facts.append(f"{shield.kind} shield on the {shield.abstraction} model")
     return f"{task.name}{preset}: {', '.join(facts)}"
 
 
-def print_evaluation(evaluation: Evaluation) -> None:
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def print_evaluation(run: Run, evaluation: Evaluation) -> None:
     print_safety(evaluation.safety)
     if isinstance(evaluation.random_play, Satisfaction):
         _print_satisfaction(evaluation)
     if evaluation.safety:
         results: dict[Any, Any] = {**evaluation.seeds, "random play": evaluation.random_play}
         print_violations(results, evaluation.training_violations)
+    if shield := run.shield:
+        if evaluation.shield_profiles:
+            chosen = (f"{n} (seed {seed})" for seed, n in evaluation.shield_profiles.items())
+            print(f"Profile chosen, of {shield.num_profiles}: {', '.join(chosen)}.")
+        if run.game.is_safety_task and shield.best_return is not None:
+            print(f"The best team return possible under the shield is {shield.best_return:.3f}.")
 
 
 def print_safety(formulas: Sequence[str]) -> None:
@@ -70,9 +83,10 @@ def print_violations(results: Mapping[Any, Any], in_training: Mapping[Any, int])
     for name, result in results.items():
         row = {"seed": name}
         if isinstance(result, Performance):
-            error = result.team_return_error
-            row["team return"] = f"{result.team_return:.3f}"
-            row["standard error"] = "-" if error is None else f"{error:.3f}"
+            row["team return"] = figure(result.team_return)
+            row["standard error"] = figure(result.team_return_error)
+        if result.masked_share is not None:
+            row["masked share"] = figure(result.masked_share)
         row["in evaluation"] = f"{result.violations:,}"
         row["in training"] = f"{in_training[name]:,}" if name in in_training else "-"
         rows.append(row)

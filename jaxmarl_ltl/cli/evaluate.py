@@ -83,7 +83,7 @@ class Evaluate(TaskOptions):
             results.append(display.run_json(run) | evaluation.to_json())
             if not self.json:
                 print(f"{run.path}\n{display.describe_run(run)}")
-                display.print_evaluation(evaluation)
+                display.print_evaluation(run, evaluation)
                 print()
         return results
 

@@ -18,7 +18,7 @@ from jaxmarl_ltl.viz.replay import policy_players, record, scripted_players
 
 @dataclass(frozen=True)
 class Render(PlayOptions):
-    """Draw an episode as a GIF, with each agent's true atoms and monitor status."""
+    """Draw an episode as a GIF, with each agent's true atoms, monitor and blocked actions."""
 
     source: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN|TASK")]
     """A run folder, whose policies play, or a task."""
@@ -33,6 +33,9 @@ class Render(PlayOptions):
 
     steps: Number = 1000
     """Stop after this many steps, if the episode is still going."""
+
+    profile: Number = None
+    """Which of a contract shield's profiles holds. By default a run's choice, or the first."""
 
     seed: Number = 0
     """Chooses the episode."""
@@ -54,7 +57,10 @@ class Render(PlayOptions):
             raise UserError(f"{name} has no picture.")
         path = destination(self.out, name, ".gif")
 
-        replay, gif = record(game, players, seed, steps), io.BytesIO()
+        chosen = convert("profile", self.profile, int | None)
+        if chosen is None and profile:
+            chosen = profile[0].shield_profile
+        replay, gif = record(game, players, seed, steps, chosen), io.BytesIO()
         write_gif(replay, name, gif, speed)
         try:
             storage.write_bytes(path, gif.getvalue())

@@ -74,7 +74,7 @@ class Train(TaskOptions):
             display.print_json(result | {"seconds": seconds, "stored": stored})
             return
         print(display.describe_run(run))
-        display.print_evaluation(evaluation)
+        display.print_evaluation(run, evaluation)
         print(
             "Seconds: " + ", ".join(f"{stage} {time:.1f}" for stage, time in seconds.items()) + "."
         )

@@ -32,7 +32,8 @@ def make(
     """The game of a task id, an environment's default task, or a TOML file.
 
     `specs` replace the task's objectives. Other keywords override its settings, the
-    environment's parameters among them.
+    environment's parameters among them. With `shield="factorised"`, "joint" or "contract", the
+    game's masks keep its safety formula.
     """
     return _resolve(task, preset, specs, settings).make_game()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from jaxmarl_ltl._settings import Between, Seed, convert
-from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.errors import UserError, located, resolve_name
 from jaxmarl_ltl.evaluation.play import check_playable
 from jaxmarl_ltl.experiments import runs, storage
 from jaxmarl_ltl.experiments.runs import Run
@@ -35,6 +35,8 @@ def plan_run(
     folder = runs.default_folder(task, algorithm, chosen) if out is None else Path(out).expanduser()
     run = Run(folder, task, algorithm, chosen, game, game.env.version, learner.budget.steps)
     _check_folder(run, recording)
+    if run.shield and run.checkpoints.steps():
+        run = _with_stored_shield(run)
     if not runs.is_trained(run):
         memory.check_fits(memory.least_bytes(learner, len(chosen)))
     return run
@@ -53,6 +55,15 @@ def complete_run(run: Run, recording: Recording, observer: Observer) -> None:
         start = time.perf_counter()
         evaluation = run.measure(run.task.evaluation)  # as saved, not as in memory
         runs.write_evaluation(run, evaluation, time.perf_counter() - start)
+
+
+def _with_stored_shield(run: Run) -> Run:
+    """A run keeps the shield that it began with, even if a later release would find another."""
+    stored = runs.read_manifest(run.path)
+    if stored.shield and stored.shield != run.shield:
+        with located(run.path / runs.SHIELD):
+            stored.shield.verify()
+    return stored
 
 
 def _seeds(seeds: int | Sequence[int], first: int) -> tuple[int, ...]:
@@ -91,8 +102,9 @@ def _check_folder(run: Run, recording: Recording) -> None:
                     "steps. To go on with it, pass --resume, or in Python resume=True."
                 )
     elif run.path.is_dir():
-        ours = {storage.LOCK, runs.MANIFEST + storage.PARTIAL, runs.MODEL + storage.PARTIAL}
+        first_files = {runs.MODEL, runs.SHIELD}
+        ours = {storage.LOCK, *(name + storage.PARTIAL for name in (runs.MANIFEST, *first_files))}
         if (run.path / storage.LOCK).exists():  # so it is ours, from a start that was cut short
-            ours.add(runs.MODEL)
+            ours |= first_files
         if any(entry.name not in ours for entry in run.path.iterdir()):
             raise UserError(f"{run.path} is not empty and holds no run. Choose another folder.")

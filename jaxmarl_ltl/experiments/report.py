@@ -24,6 +24,7 @@ class Evaluation:
     evaluation_seed: int
     safety: tuple[str, ...] = ()
     training_violations: Mapping[int, int] = dataclasses.field(default_factory=dict)
+    shield_profiles: Mapping[int, int] = dataclasses.field(default_factory=dict)  # if it chose
 
     @classmethod
     def measure(
@@ -37,7 +38,9 @@ class Evaluation:
         seed = convert("seed", seed, Seed)
         trained = {k: measure(game, profile, settings, seed) for k, profile in profiles.items()}
         random_play = measure(game, [uniform_policy()] * game.num_agents, settings, seed)
-        return cls(trained, random_play, seed, tuple(game.safety), training_violations)
+        wishes = {k: profile[0].shield_profile for k, profile in profiles.items()}
+        chosen = {k: int(wish) for k, wish in wishes.items() if wish is not None}
+        return cls(trained, random_play, seed, tuple(game.safety), training_violations, chosen)
 
     @classmethod
     def from_json(cls, report: Mapping[str, Any], specs: Sequence[SpecPair]) -> "Evaluation":
@@ -56,6 +59,7 @@ class Evaluation:
             report["evaluation_seed"],
             safety,
             {entry["seed"]: entry["training_violations"] for entry in entries if safety},
+            {e["seed"]: e["shield_profile"] for e in entries if "shield_profile" in e},
         )
 
     def summary(self) -> dict[str, Any]:
@@ -68,6 +72,8 @@ class Evaluation:
             if entry["seed"] in self.training_violations:
                 entry["training_violations"] = self.training_violations[entry["seed"]]
                 entry["violations"] += entry["training_violations"]
+            if entry["seed"] in self.shield_profiles:
+                entry["shield_profile"] = self.shield_profiles[entry["seed"]]
         return {
             "objectives": describe_objectives(getattr(self.random_play, "specs", ())),
             **({"safety": list(self.safety)} if self.safety else {}),

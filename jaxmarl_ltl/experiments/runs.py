@@ -28,10 +28,12 @@ from jaxmarl_ltl.learners.learner import Learner
 from jaxmarl_ltl.logic.automaton import automaton_from_json
 from jaxmarl_ltl.models import ModelEnv
 from jaxmarl_ltl.models.formats import archive
+from jaxmarl_ltl.shields import Shield
 
 FORMAT = 1
 MANIFEST = "run.json"
 MODEL = "model.npz"
+SHIELD = "shield.json"
 CURVES = "curves.csv"
 TIMINGS = "timings.json"
 _REPORT = "satisfaction_report.json"
@@ -84,6 +86,10 @@ class Run:
         return Evaluation.measure(self.game, profiles, settings, violations, seed)
 
     @property
+    def shield(self) -> Shield | None:
+        return self.game.shield if isinstance(self.game.shield, Shield) else None
+
+    @property
     def checkpoint_steps(self) -> list[int]:
         return self.checkpoints.steps()
 
@@ -112,7 +118,10 @@ class Run:
     def curves(self) -> np.ndarray:
         """The learning curves as a structured array, with a row per point, seed and agent."""
         with storage.reading(self.path / CURVES):
-            return np.genfromtxt(self.path / CURVES, None, delimiter=",", names=True, ndmin=1)
+            table = np.genfromtxt(self.path / CURVES, None, delimiter=",", names=True, ndmin=1)
+        # NumPy makes "return" into "return_", which is not what the file says.
+        table.dtype.names = tuple(name.removesuffix("_") for name in table.dtype.names or ())
+        return table
 
     @cached_property
     def learner(self) -> Learner:
@@ -156,15 +165,19 @@ def read_manifest(folder: Path) -> Run:
             manifest["task"]["parameters"]["model"] = str(folder / MODEL)
         task = Task.from_json(manifest["task"])
         # The policies know the stored numbering of monitor states, so nothing is recompiled.
-        automata = {
+        stored: dict[str, Any] = {
             name: tuple(map(automaton_from_json, manifest.get(name, ()))) for name in _AUTOMATA
         }
+        if task.shield.kind:
+            with storage.reading(folder / SHIELD):
+                fields = storage.read_json(folder / SHIELD)
+                stored["shield"] = Shield.from_json(fields, task.parameters)
         return Run(
             folder,
             task,
             manifest["algorithm"],
             tuple(manifest["seeds"]),
-            task.make_game(**automata),
+            task.make_game(**stored),
             manifest["env_version"],
             manifest["env_steps"],
         )
@@ -172,7 +185,7 @@ def read_manifest(folder: Path) -> Run:
 
 def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int) -> dict[str, Any]:
     """Everything that determines a result, by dotted name."""
-    unused = unused_sections(algorithm)
+    unused = unused_sections(algorithm) | (set() if task.shield.kind else {"shield"})
     sections = {k: v for k, v in task.to_json().items() if isinstance(v, dict) and k not in unused}
     settings = {f"{title}.{k}": v for title, table in sections.items() for k, v in table.items()}
     settings.pop("parameters.model", None)  # a model counts by its fingerprint, not by its place
@@ -210,6 +223,8 @@ def write_manifest(run: Run) -> None:
     }
     if isinstance(run.game.env, ModelEnv):
         storage.write_bytes(run.path / MODEL, archive.as_bytes(run.game.env.explicit))
+    if shield := run.shield:
+        storage.write_json(run.path / SHIELD, shield.to_json(), indent=None)
     storage.write_json(run.path / MANIFEST, manifest)
 
 

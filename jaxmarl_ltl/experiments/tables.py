@@ -47,25 +47,23 @@ def evaluate_runs(
 
     `formula` and `safety` replace those that are scored; policies still observe their own
     monitors. `episodes`, `bound` and `error_level` default to the first run's. Memory holds one
-    checkpoint at a time. With `all_checkpoints`, a run need not be finished.
+    checkpoint at a time. Each run plays under its own shield, if it has one. With
+    `all_checkpoints`, a run need not be finished.
     """
     opened = _open(runs, finished=not all_checkpoints)
     game = common_game(opened, formula, safety)
     given = {name: value for name, value in settings.items() if value is not None}
     chosen = dataclasses.asdict(opened[0].task.evaluation) | given
-    places = [
-        (run, own_seed, steps)
-        for run in opened
-        for steps in (run.checkpoint_steps if all_checkpoints else []) or [run.env_steps]
-        for own_seed in run.seeds
-    ]
-    results = evaluate_policies(
-        game,
-        [functools.partial(Run.profile, *place) for place in places],
-        seed=seed,
-        **vars(type(opened[0].task.evaluation).from_mapping(chosen)),
-    )
-    return [Row(*place, result) for place, result in zip(places, results, strict=True)]
+    chosen = vars(type(opened[0].task.evaluation).from_mapping(chosen))
+    rows = []
+    for run in opened:
+        saved = (run.checkpoint_steps if all_checkpoints else []) or [run.env_steps]
+        places = [(run, own_seed, steps) for steps in saved for own_seed in run.seeds]
+        profiles = [functools.partial(Run.profile, *place) for place in places]
+        own_game = dataclasses.replace(game, shield=run.game.shield)
+        results = evaluate_policies(own_game, profiles, seed=seed, **chosen)
+        rows += [Row(*place, result) for place, result in zip(places, results, strict=True)]
+    return rows
 
 
 def cross_play_runs(
@@ -75,6 +73,11 @@ def cross_play_runs(
     opened = _open(runs)
     game = common_game(opened)
     game.require_objectives("Cross-play")
+    if other := next((run for run in opened if run.game.shield != game.shield), None):
+        raise UserError(
+            f"Policies that meet must share one shield, or have none, unlike those of "
+            f"{opened[0].path} and {other.path}."
+        )
     check_size((sum(len(run.seeds) for run in opened),) * game.num_agents)
     profiles: dict[str, list[Policy]] = {
         f"{label}:{own_seed}": run.profile(own_seed)

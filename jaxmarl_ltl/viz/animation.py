@@ -116,12 +116,14 @@ class _Painter:
             status, colour = _STATUS[automaton.accepting[state], ended or automaton.sinks[state]]
             own = [a for a in moment.atoms if a.startswith(prefix) or a in automaton.atoms]
             others = [atom for atom in others if atom not in own]
+            blocked = [] if moment.blocked is None else np.flatnonzero(moment.blocked[i]).tolist()
             yield [
                 _Text(
                     agent, swatch=agent, aside=(f"q{state} {status}" if game.specs else "", colour)
                 ),
                 *_wrapped(game.specs[i].formula if game.specs and not common else "", _FAINT),
                 *_wrapped(" ".join(atom.removeprefix(prefix) for atom in own), _EVENT),
+                *_wrapped(f"blocked actions: {str(blocked)[1:-1]}" * bool(blocked), _FAILED),
             ]
         yield [_Text("other true atoms"), *_wrapped(" ".join(others), _EVENT)]
 

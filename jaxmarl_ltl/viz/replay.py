@@ -15,6 +15,7 @@ from jaxmarl_ltl._random import Stream, stream_key
 from jaxmarl_ltl.envs.registry import name_of
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
+from jaxmarl_ltl.games.masks import FAULT
 from jaxmarl_ltl.games.match import Match
 from jaxmarl_ltl.reference.comparison import has_twin, make_reference
 from jaxmarl_ltl.reference.players import scripted_actions
@@ -30,6 +31,7 @@ class Moment:
     atoms: tuple[str, ...]  # true on the step that led here
     monitors: tuple[int, ...]
     safe: tuple[bool, ...]  # so far, by safety formula
+    blocked: np.ndarray | None  # [agents, actions]: legal next, and masked by the shield
 
 
 @dataclass(frozen=True)
@@ -40,17 +42,27 @@ class Replay:
     finished: bool
 
 
-def record(game: Game, players: Players, seed: int, steps: int) -> Replay:
+def record(
+    game: Game, players: Players, seed: int, steps: int, shield_profile: int | None = None
+) -> Replay:
     """One episode, cut short after `steps` steps."""
     reset_key, key = jax.random.split(stream_key(seed, Stream.REPLAY))
-    state, first = game.reset(reset_key)
+    state, first = game.reset(reset_key, shield_profile)
     advance, frame = jax.jit(game.advance), jax.jit(game.env.frame)
+
+    @jax.jit
+    def blocked_actions(state: Any) -> Array:
+        return game.env.action_mask(state.env) & ~state.shield.in_some_allowed_choice
 
     def moment(labels: Array) -> Moment:
         watching = state.safety.monitors.tolist() if state.safety else []
         safe = tuple(a.accepting[q] for a, q in zip(game.safety_automata, watching, strict=True))
         atoms = tuple(itertools.compress(game.env.atoms, labels.tolist()))
-        return Moment(np.asarray(frame(state.env)), atoms, tuple(state.monitors.tolist()), safe)
+        monitors, shield = tuple(state.monitors.tolist()), state.shield
+        if shield and shield.fault:
+            raise UserError(FAULT)
+        blocked = None if shield is None else np.asarray(blocked_actions(state))
+        return Moment(np.asarray(frame(state.env)), atoms, monitors, safe, blocked)
 
     # JAX sorts a plain dictionary, and the legend has an order of its own.
     legend = jax.device_get(jax.jit(lambda state: OrderedDict(game.env.legend(state)))(state.env))
@@ -80,6 +92,8 @@ def scripted_players(game: Game, seed: int) -> Players:
     """The goal-directed players of the reference games."""
     if not has_twin(game.env):
         raise UserError(f"{type(game.env).__name__} has no scripted players. Use 'uniform'.")
+    if game.shield:
+        raise UserError("Scripted players ignore a shield's masks. Use 'uniform'.")
     name, rng = name_of(game.env), random.Random(seed)
     scalar = make_reference(game.env)
 

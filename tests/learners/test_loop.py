@@ -100,6 +100,7 @@ def test_the_fifteen_names():
         ("coins", "pr2_iql_cer", {"recurrent": True, "observation": "rgb", "channels": 4}),
         ("stag_hunt", "nashq_cer", {}),
         ("pursuit/classic_3", "nashq_cer", {"representation": "network"}),
+        ("flatland", "icpo", {"shield": "contract"}),
     ],
     ids=str,
 )

@@ -10,10 +10,9 @@ from jaxmarl_ltl.envs.connector import Connector, rules
 from jaxmarl_ltl.envs.connector.rules import DOWN, LEFT, RIGHT, STAY, UP
 from jaxmarl_ltl.envs.connector.state import ConnectorState
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.models import enumerate_env
 from tests.envs.safety.noiseless import check_replay, draw_starts, through_json
 from tests.envs.safety.recorded import by_config
-from tests.helpers import true_atoms
+from tests.helpers import default_model, true_atoms
 
 
 def read_state(record):
@@ -70,7 +69,7 @@ def test_follows_the_protocol(env):
 
 
 def test_model_keeps_every_trail():
-    model = enumerate_env(Connector())
+    model = default_model(Connector())
 
     assert (model.n_states, model.terminal.sum()) == (38_843, 4_530)
     assert len({board.tobytes() for board in model.env_states.board}) == 36_962

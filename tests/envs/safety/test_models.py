@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl import models
 from jaxmarl_ltl.models.enumeration import identify
-
-VIOLATIONS = [f"agent_{i}_{kind}" for i in range(2) for kind in ("crashed", "too_far")]
+from tests.helpers import default_model
 
 
 @pytest.mark.parametrize(
@@ -15,7 +13,7 @@ VIOLATIONS = [f"agent_{i}_{kind}" for i in range(2) for kind in ("crashed", "too
 )
 def test_every_simulated_successor_is_in_the_model(name):
     env = jl.make_env(name)
-    model = models.enumerate_env(env, stop_at=VIOLATIONS * (name == "car_platoon"))
+    model = default_model(env)
 
     def episode(key):
         def step(state, keys):

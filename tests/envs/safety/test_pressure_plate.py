@@ -7,13 +7,12 @@ import pytest
 from scipy.stats import chisquare
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl import models
 from jaxmarl_ltl.envs.pressure_plate import PressurePlate
 from jaxmarl_ltl.envs.pressure_plate.state import PressurePlateState
 from tests.envs.safety.comparing import assert_same, stack
 from tests.envs.safety.recorded import by_config
 from tests.envs.safety.replaying import assert_replays, tile
-from tests.helpers import true_atoms
+from tests.helpers import default_model, true_atoms
 
 UP, DOWN, LEFT, RIGHT, STAY = range(5)
 FLAGS = ("hold_breach", "wait_breach", "crossing")
@@ -59,7 +58,7 @@ def test_conformance():
 
 
 def test_the_model_has_2311_states():
-    model = models.enumerate_env(SMALL)
+    model = default_model(SMALL)
 
     assert model.n_states == 2311
     assert_same(model.terminal, model.labels["agent_2_at_goal"])

@@ -1,0 +1,100 @@
+"""`jaxmarl-ltl shield`."""
+
+import dataclasses
+import time
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from jaxmarl_ltl.cli import display
+from jaxmarl_ltl.cli.options import TaskOptions
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.experiments import shield_files
+from jaxmarl_ltl.shields import Shield, UnrealizableError
+
+
+@dataclass(frozen=True)
+class SolveShield(TaskOptions):
+    """Solve and store a task's shield, or verify a stored one."""
+
+    source: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="TASK|FILE")]
+    """A task with a safety formula, or a contract_profiles.json."""
+
+    _: KW_ONLY
+
+    kind: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """factorised, joint or contract. By default the task's, or else contract."""
+
+    out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
+    """The folder, in place of one under exports/ that is named after the settings."""
+
+    def __call__(self) -> None:
+        start = time.perf_counter()
+        stored = (
+            self.source.lower().endswith(".json") or Path(self.source, shield_files.FILE).exists()
+        )
+        shield, result = self._verify() if stored else self._solve()
+        seconds = time.perf_counter() - start
+        if self.json:
+            summary = shield.summary() if shield else {"winning": None, "profiles": []}
+            display.print_json(
+                {"realizable": bool(shield), **summary, **result, "seconds": seconds}
+            )
+        elif shield:
+            _print_shield(shield)
+            print(f"\nVerified, in {seconds:.1f} s in all: {result['path']}")
+        else:
+            print(result["counterexample"])
+
+    def _solve(self) -> tuple[Shield | None, dict[str, Any]]:
+        task = self.load(self.source, shield=self.kind)
+        settings = dataclasses.replace(task.shield, kind=task.shield.kind or "contract")
+        task = dataclasses.replace(task, shield=settings)
+        path, asked = shield_files.destination(task, self.out), {"task": task.name}
+        try:
+            shield = task.solve_shield()
+        except UnrealizableError as error:
+            failure = {"kind": settings.kind, "states": error.states, "counterexample": str(error)}
+            return None, asked | failure
+        shield_files.write_shield(path, task, shield)
+        return shield, asked | {"path": str(path)}
+
+    def _verify(self) -> tuple[Shield, dict[str, Any]]:
+        if self.kind or self.out or self.preset or self.overrides():
+            raise UserError("A stored shield is verified as it is, so only --json applies.")
+        return shield_files.load_shield(self.source), {"path": self.source}
+
+
+def _print_shield(shield: Shield) -> None:
+    size = f" of {shield.states:,} states" if shield.states else ""
+    print(f"A {shield.kind} shield on the {shield.abstraction} model{size}")
+    display.print_safety(shield.safety)
+    if search := shield.search:
+        ending = "exhaustive" if search.exhaustive else "stopped by a limit"
+        print(
+            f"Tried {search.tried} profiles with {search.candidates} extra obligations: {ending}."
+        )
+
+    first = shield.profiles[0].obligations
+    for agent, own in zip(shield.env.agents, first, strict=True):
+        print(f"  {agent} promises {' and '.join(own) or 'nothing'}")
+    rows = []
+    for number, profile in enumerate(shield.profiles):
+        changes = [
+            f"{sign}{formula}"
+            for own, usual in zip(profile.obligations, first, strict=True)
+            for sign, these, those in (("+ ", own, usual), ("- ", usual, own))
+            for formula in these
+            if formula not in those
+        ]
+        goal = {True: "reachable", False: "lost", None: "-"}[profile.goal_reachable]
+        figures = map(display.figure, (profile.permissiveness, profile.best_return))
+        same = f" (masks as {profile.duplicate_of})" * bool(profile.duplicate_of)
+        about = f"{', '.join(changes) or 'as above'}{same}"
+        rows.append([number, profile.name, profile.winning or "-", *figures, goal, about])
+    print()
+    display.print_table(
+        ["profile", "name", "winning", "allowed share", "best return", "goal", "obligations"], rows
+    )
