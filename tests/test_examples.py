@@ -50,3 +50,16 @@ def test_the_counterfactual_benchmark_finds_when_a_target_is_met():
     assert formula == "F (both_stag & X (both_hare))"
     learner = jl.make_learner("stag_hunt", formula=formula, steps=128, num_envs=2, hidden=[])
     assert script["steps_to_reach"](learner, range(2), target=0.5, checks=2) == [64, 64]
+
+
+def test_the_shield_benchmark_counts_violations_with_and_without_a_shield():
+    failures = runpy.run_path(ROOT / "scripts/bench_shields.py")["failures"]
+    unshielded, shielded = (jl.make("flatland", shield=kind) for kind in (None, "contract"))
+    assert failures(unshielded, 20_000)[0] > 0
+    assert failures(shielded, 20_000) == [0, 0]
+
+
+def test_the_safe_learning_benchmark_marks_an_unrealizable_shield(capsys, tmp_path):
+    main = runpy.run_path(ROOT / "scripts/bench_safe_learning.py")["main"]
+    main(tmp_path, tasks=("connector",), algorithms=("shielded_iql",))
+    assert "| connector | shielded_iql | unrealizable |" in capsys.readouterr().out
