@@ -86,7 +86,8 @@ def update_timer(learner):
     """A function that trains a little further, and gives its steps per CPU-second."""
     updates = max(1, 16_384 // learner.budget.steps_per_update)
     train = jax.jit(lambda s: jax.lax.fori_loop(0, updates, lambda _, s: learner.update(s)[0], s))
-    state = jax.jit(learner.init)(jax.random.key(0))
+    quickly = {"xla_backend_optimization_level": 0}  # it runs once
+    state = jax.jit(learner.init, compiler_options=quickly)(jax.random.key(0))
 
     def timer() -> float:
         nonlocal state
