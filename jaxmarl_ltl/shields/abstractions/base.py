@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import jax
 import numpy as np
 from jaxtyping import Array, Bool, UInt32
 
@@ -60,7 +59,7 @@ class Exact(Abstraction):
         self, state: Any, labels: Bool[Array, "atoms"], terminated: Bool[Array, ""]
     ) -> UInt32[Array, "words"]:
         if isinstance(self.env, ModelEnv):
-            return self.env.state_key(state)
+            return state.index[None].astype(np.uint32)
         return identify(self.env, state, labels, terminated)
 
 
@@ -73,5 +72,5 @@ def _enumerated(view: Exact) -> tuple[GameModel, Arena]:
             "safety without a guarantee, use lagrangian_ippo, lagrangian_iql or icpo."
         )
     model = enumerate_env(env, stop_at=view.edge, max_states=view.max_states)
-    keys = jax.vmap(env.state_key)(model.env_states) if isinstance(env, ModelEnv) else model.keys
-    return model, Arena.of_model(model, np.asarray(keys))
+    keys = model.env_states.index[:, None] if isinstance(env, ModelEnv) else model.keys
+    return model, Arena.of_model(model, np.asarray(keys, np.uint32))
