@@ -52,6 +52,12 @@ def uniform_arrays(key: PRNGKeyArray, *shapes: tuple[int, ...]) -> list[Float[Ar
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
+def categorical(key: PRNGKeyArray, logits: Float[Array, "*batch options"]) -> Int[Array, "*batch"]:
+    """`jax.random.categorical`, from `uniforms`."""
+    draws = jnp.maximum(uniforms(key, logits.shape), 2.0**-25)  # at 0 an option could not win
+    return jnp.argmax(logits - jnp.log(-jnp.log(draws)), axis=-1)
+
+
 def pick(uniform: Float[Array, "*shape"], count: ArrayLike) -> Int[Array, "*shape"]:
     """Turn uniform draws into integers in [0, count)."""
     return (uniform * count).astype(jnp.int32)

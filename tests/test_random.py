@@ -8,7 +8,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxmarl_ltl._random import Stream, deal, indexed_keys, nth, pick, stream_key, uniforms
+from jaxmarl_ltl._random import (
+    Stream,
+    categorical,
+    deal,
+    indexed_keys,
+    nth,
+    pick,
+    stream_key,
+    uniforms,
+)
 
 KEYS, CELLS = 8192, 289
 COUNT = jnp.arange(KEYS, dtype=jnp.uint32)
@@ -74,3 +83,14 @@ def test_equally_likely_draws_deal_every_arrangement_once(draws, count):
     bins = [(np.arange(count - i) + 0.5) / (count - i) for i in range(draws)]
     dealt = jax.vmap(lambda u: deal(u, count))(np.array(list(itertools.product(*bins))))
     assert list(map(tuple, dealt.tolist())) == list(itertools.permutations(range(count), draws))
+
+
+def test_categorical_draws_follow_the_odds_and_are_independent_between_agents():
+    odds = np.array([[0.7, 0.0, 0.29, 0.01], [0.25, 0.5, 0.0, 0.25]])
+    keys = jax.random.split(jax.random.key(0), 200_000)
+    drawn = np.array(jax.vmap(lambda key: categorical(key, jnp.log(odds)))(keys))
+
+    counts, expected = np.bincount(drawn @ [4, 1], minlength=16), np.outer(*odds).ravel()
+
+    assert not counts[expected == 0].any()
+    assert stats.chisquare(counts[expected > 0], len(keys) * expected[expected > 0]).pvalue > 1e-3

@@ -85,10 +85,10 @@ def start_episodes(
 def collect(
     game: Game, act: Act, episodes: Episodes, key: PRNGKeyArray, steps: int
 ) -> tuple[Episodes, Window, Totals]:
-    """Play `steps` steps in every environment. Keys depend on step and environment index alone."""
+    """Play `steps` steps in every environment. No environment's keys depend on the others."""
 
-    def step_one(episode: Episodes, key: PRNGKeyArray) -> tuple[Episodes, tuple[Window, Totals]]:
-        act_key, step_key = jax.random.split(key)
+    def step_one(episode: Episodes, keys: PRNGKeyArray) -> tuple[Episodes, tuple[Window, Totals]]:
+        act_key, step_key = keys
         obs, mask = game.observe(episode.state), game.action_mask(episode.state)
         actions, memory, recorded = act(episode.memory, episode.state, act_key)
         state, final, result = game.step_with_final(step_key, episode.state, actions)
@@ -109,10 +109,10 @@ def collect(
         carried = jax.tree.map(lambda x: jnp.where(result.done, 0, x), (returns, length, memory))
         return Episodes(state, *carried), (window, totals)
 
-    def step_all(episodes: Episodes, key: PRNGKeyArray) -> tuple[Episodes, Any]:
-        return jax.vmap(step_one)(episodes, indexed_keys(key, len(episodes.returns)))
-
-    episodes, (window, totals) = jax.lax.scan(step_all, episodes, indexed_keys(key, steps))
+    # One large draw costs far less than two small ones in every step.
+    keys = jax.random.split(key, (len(episodes.returns), steps, 2)).swapaxes(0, 1)
+    with jax.named_scope("rollout"):
+        episodes, (window, totals) = jax.lax.scan(jax.vmap(step_one), episodes, keys)
     return episodes, window, jax.tree.map(lambda x: x.sum(axis=(0, 1)), totals)
 
 

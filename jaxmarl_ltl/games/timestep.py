@@ -19,9 +19,13 @@ class Observation:
 
     def vector(self) -> Float[Array, "*batch features"]:
         """Everything as one float32 vector, for a dense network. Leading axes are kept."""
+        return jnp.concatenate(self.parts(), axis=-1)
+
+    def parts(self) -> list[Float[Array, "*batch _"]]:
+        """What `vector` joins."""
         batch = self.clock.shape[:-1]
         views = [x.reshape(*batch, -1).astype(jnp.float32) for x in jax.tree.leaves(self.view)]
-        return jnp.concatenate([*views, self.monitor, self.clock], axis=-1)
+        return [*views, self.monitor, self.clock]
 
 
 @struct.dataclass

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl._random import indexed_keys
+from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._random import deal, uniforms
 from jaxmarl_ltl.learners.learner import Figures
 from jaxmarl_ltl.learners.settings import LearnerSettings
 
@@ -43,7 +44,9 @@ class Descent:
             grads, figures = jax.grad(loss, has_aux=True)(carry[0], batch)
             return self._step(*carry, grads, rate, learns), figures
 
-        (params, optimiser), each = jax.lax.scan(descend, (state.params, state.optimiser), batches)
+        with jax.named_scope("descent"):
+            start = state.params, state.optimiser
+            (params, optimiser), each = jax.lax.scan(descend, start, batches)
         state = dataclasses.replace(state, params=params, optimiser=optimiser)
         return state, jax.tree.map(lambda x: x.mean(axis=0), each)
 
@@ -76,17 +79,32 @@ class Descent:
 
 def as_streams(settings: LearnerSettings, samples: Any) -> Any:
     """Of leading axes [steps, streams]. Without memory each step becomes a stream of its own, so
-    that all can be shuffled."""
+    that all can be shuffled. An environment's steps stay together, and so on one device."""
     if settings.recurrent:
         return samples
-    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[None], samples)
+    return jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[None], samples)
 
 
 def minibatches(
     key: PRNGKeyArray, samples: Any, epochs: int, most: int
-) -> Int[Array, "gradient_steps streams"]:
-    """The streams of every minibatch of every epoch. An epoch has up to `most`, of equal size."""
+) -> Int[Array, "gradient_steps groups"]:
+    """Every minibatch of every epoch, for `select`. An epoch has up to `most`, of equal size.
+
+    Each group of neighbouring streams deals one to each minibatch, in an order of its own. Unlike
+    one shuffle of everything, that needs no sort and moves nothing between devices.
+    """
     size = jax.tree.leaves(samples)[0].shape[1]
     count = next(n for n in range(min(most, size), 0, -1) if size % n == 0)
-    shuffle = jax.vmap(lambda key: jax.random.permutation(key, size))
-    return shuffle(indexed_keys(key, epochs)).reshape(-1, size // count)
+    draws = uniforms(key, (epochs, count, size // count))
+    hands = jax.vmap(jax.vmap(lambda draws: deal(draws, count), 1, 1))(draws)
+    return jax.lax.collapse(hands, 0, 2)
+
+
+def select(samples: Any, minibatch: Int[Array, "groups"]) -> Any:
+    """One stream of each group."""
+
+    def of(x: Array) -> Array:
+        groups = x.reshape(len(x), len(minibatch), x.shape[1] // len(minibatch), *x.shape[2:])
+        return jax.vmap(jax.vmap(lookup), (0, None))(groups, minibatch)
+
+    return jax.tree.map(of, samples)

@@ -39,6 +39,10 @@ class Experience:
     @classmethod
     def of(cls, game: Game, window: Window, reward_scale: float = 1.0) -> "Experience":
         result, finals = window.result, slice(None) if game.bootstraps else slice(-1, None)
+        # Observing again is cheaper than storing every step's final observation for one's sake.
+        final_obs = jax.vmap(jax.vmap(game.observe))(
+            jax.tree.map(lambda x: x[finals], window.final)
+        )
         costs = jnp.where(result.violation[..., None], jnp.ones_like(result.rewards), 0)
         return cls(
             window.obs,
@@ -51,7 +55,7 @@ class Experience:
             window.starts,
             window.state.monitors,
             result.labels,
-            jax.tree.map(lambda x: x[finals], result.final_obs),
+            result.final_obs if game.bootstraps else final_obs,
             result.final_mask[finals],
             costs if game.safety else None,
         )

@@ -18,6 +18,7 @@ from jaxmarl_ltl.games import Observation
 Activation = Literal["tanh", "relu"]
 Memory = Float[Array, "*batch width"] | None  # None for a feed-forward network
 
+_WIDE_VIEW = 128
 _LARGEST_GRID = 32  # a side longer than this is a picture, and is read in patches
 
 
@@ -56,17 +57,17 @@ class Network(nn.Module):
         if self.channels:
             encode = functools.partial(self._convolve, batch_axes=obs.clock.ndim - 1)
             obs = Observation(jax.tree.map(encode, obs.view), obs.monitor, obs.clock)
-        x = obs.vector()
         if self.identities:
-            identity = nn.one_hot(jnp.full(x.shape[:-1], agent), self.identities)
-            x = jnp.concatenate([x, identity], axis=-1)
+            identity = nn.one_hot(jnp.full(obs.clock.shape[:-1], agent), self.identities)
+            obs = Observation(obs.view, obs.monitor, jnp.concatenate([obs.clock, identity], -1))
+        x: Any = obs
         gain = 1.0 if self.recurrent else math.sqrt(2)
         for width in self.hidden[:-1] if self.recurrent else self.hidden:
-            x = nn.Dense(width, kernel_init=orthogonal(gain))(x)
+            x = Dense(width, gain)(x)
             x = self._activate(nn.LayerNorm()(x) if self.layer_norm else x)
         if self.recurrent:
-            x = memory = self._remember(memory, x, starts)
-        return nn.Dense(self.outputs, kernel_init=orthogonal(self.output_gain))(x), memory
+            x = memory = self._remember(memory, obs.vector() if x is obs else x, starts)
+        return Dense(self.outputs, self.output_gain)(x), memory
 
     def blank_memory(self, *batch: int) -> Memory:
         return jnp.zeros((*batch, self.hidden[-1]), jnp.float32) if self.recurrent else None
@@ -93,9 +94,29 @@ class Network(nn.Module):
         patch = 2 ** math.ceil(math.log2(side / 16)) if side > _LARGEST_GRID else 0
         for layer, width in enumerate(self.channels):
             size, stride = (patch, patch) if patch and layer == 0 else (3, 1)
-            dense = nn.Dense(width, kernel_init=orthogonal(math.sqrt(2)))
-            x = self._activate(dense(neighbourhoods(x, size, stride)))
+            x = self._activate(Dense(width, math.sqrt(2))(neighbourhoods(x, size, stride)))
         return x
+
+
+class Dense(nn.Module):
+    """`nn.Dense` with orthogonal weights, which reads an observation as its `vector()`.
+
+    A wide view gets a product of its own, since joining it to the other features would copy it.
+    """
+
+    width: int
+    gain: float
+
+    @nn.compact
+    def __call__(self, x: Array | Observation) -> Float[Array, "... width"]:
+        parts = x.parts() if isinstance(x, Observation) else [x]
+        inputs, first = sum(part.shape[-1] for part in parts), parts[0].shape[-1]
+        kernel = self.param("kernel", orthogonal(self.gain), (inputs, self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        if not _WIDE_VIEW <= first < inputs:
+            return jnp.concatenate(parts, axis=-1) @ kernel + bias
+        own, others = jnp.split(kernel, [first])
+        return parts[0] @ own + jnp.concatenate(parts[1:], axis=-1) @ others + bias
 
 
 def signed_log(view: Array) -> Float[Array, "..."]:

@@ -13,13 +13,14 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._random import categorical
 from jaxmarl_ltl.games import Game, GameState, Observation, Policy
 from jaxmarl_ltl.games.central import global_views
 from jaxmarl_ltl.games.rollout import Totals, Window, collect
 from jaxmarl_ltl.learners import ppo_losses
 from jaxmarl_ltl.learners.counterfactual import check_relabelling, with_variants
 from jaxmarl_ltl.learners.critics import Estimates, JointCritic, StateCritic
-from jaxmarl_ltl.learners.descent import Descent, as_streams, minibatches
+from jaxmarl_ltl.learners.descent import Descent, as_streams, minibatches, select
 from jaxmarl_ltl.learners.experience import Experience
 from jaxmarl_ltl.learners.heads import pr2_head
 from jaxmarl_ltl.learners.learner import Figures, Learner, Metrics, TrainingState, as_key_data
@@ -134,7 +135,7 @@ class IPPO(Learner):
         obs, mask = self._see(state)
         logits, memory = self._actor.apply(params["actor"], memory, obs)
         log_probabilities = masked_log_softmax(logits, mask)
-        actions = jax.random.categorical(key, log_probabilities)
+        actions = categorical(key, log_probabilities)
         return actions, memory, of_action(log_probabilities, actions)
 
     def _review(
@@ -199,8 +200,8 @@ class IPPO(Learner):
     ) -> tuple[PPOState, Figures]:
         rate, bonus = self.learning_rate(state.updates), self.entropy_weight(state.updates)
 
-        def loss(params: Any, streams: Array) -> tuple[Array, Figures]:
-            return self._loss(params, jax.tree.map(lambda x: x[:, streams], samples), bonus)
+        def loss(params: Any, minibatch: Array) -> tuple[Array, Figures]:
+            return self._loss(params, select(samples, minibatch), bonus)
 
         order = minibatches(key, samples, self.settings.epochs, self.settings.minibatches)
         return self._descent.run(state, loss, order, rate, learns)

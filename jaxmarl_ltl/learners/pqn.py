@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxmarl_ltl.games.rollout import Totals
-from jaxmarl_ltl.learners.descent import as_streams, minibatches
+from jaxmarl_ltl.learners.descent import as_streams, minibatches, select
 from jaxmarl_ltl.learners.experience import Experience
 from jaxmarl_ltl.learners.heads import TeamHead, team_sum
 from jaxmarl_ltl.learners.learner import Figures
@@ -45,8 +45,8 @@ class PQN(IQL):
         first_memory = jax.tree.map(lambda x: x[None], memory)
         samples = as_streams(settings, (first_memory, new.obs, new.starts, new.actions, targets))
 
-        def loss(params: Any, streams: Array) -> tuple[Array, Figures]:
-            memory, obs, starts, actions, targets = jax.tree.map(lambda x: x[:, streams], samples)
+        def loss(params: Any, minibatch: Array) -> tuple[Array, Figures]:
+            memory, obs, starts, actions, targets = select(samples, minibatch)
             memory = jax.tree.map(lambda x: x[0], memory)
             outputs, _ = self._networks.apply(params, memory, obs, starts)
             figures = self._regression(outputs, actions, targets)

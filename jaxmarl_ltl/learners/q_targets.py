@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxmarl_ltl._random import categorical
 from jaxmarl_ltl.learners.learner import Budget
 from jaxmarl_ltl.learners.settings import QSettings
 
@@ -23,7 +24,7 @@ def explore(
     """Each agent follows its strategy, or with chance ε takes any allowed action."""
     uniform = mask / mask.sum(axis=-1, keepdims=True)
     odds = strategies + epsilon[:, None] * (uniform - strategies)
-    return jax.random.categorical(key, jnp.log(odds))
+    return categorical(key, jnp.log(odds))
 
 
 def lambda_returns(

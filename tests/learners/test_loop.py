@@ -9,6 +9,7 @@ import jaxmarl_ltl as jl
 from jaxmarl_ltl._batching import take
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners.descent import minibatches, select
 from jaxmarl_ltl.learners.learner import Budget
 from jaxmarl_ltl.learners.loop import Trainer
 from tests.learners.test_ppo import SMALL, stag_hunt
@@ -34,6 +35,17 @@ def test_the_loop_spends_exactly_the_budget_in_a_bounded_number_of_chunks():
     assert state.updates.tolist() == [301]
     assert [len(curve), curve[-1].env_steps] == [101, 1204]
     assert sum(point.values["episodes"][0, 0] for point in curve) == 301
+
+
+@pytest.mark.parametrize(("streams", "most", "count"), [(48, 4, 4), (48, 16, 16), (35, 6, 5)])
+def test_each_epoch_uses_every_stream_once_in_a_new_order(streams, most, count):
+    samples = jnp.arange(streams)[None]
+
+    order = minibatches(KEY, samples, epochs=2, most=most)
+    epochs = np.reshape([select(samples, minibatch) for minibatch in order], (2, count, -1))
+
+    assert [sorted(epoch.ravel()) for epoch in epochs] == [list(range(streams))] * 2
+    assert (epochs[0] != epochs[1]).any()
 
 
 def test_divergence_stops_training():
