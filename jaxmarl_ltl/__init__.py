@@ -4,6 +4,8 @@ The names below and those of `jaxmarl_ltl.models` and `jaxmarl_ltl.reference` ar
 interface. Everything else may change between releases.
 """
 
+from jaxmarl_ltl._cache import cache_compilations
+from jaxmarl_ltl._devices import using_devices
 from jaxmarl_ltl.adapters import make_coins_env, make_territory_env, to_jaxmarl, to_pettingzoo
 from jaxmarl_ltl.envs import Box, ConformanceError, Environment, Outcome, check_env, make_env
 from jaxmarl_ltl.errors import EvaluationWarning, FormulaError, ObjectiveWarning, UserError
@@ -23,6 +25,7 @@ from jaxmarl_ltl.experiments import (
     NashReport,
     Row,
     Run,
+    Trial,
     cross_play_runs,
     evaluate,
     evaluate_runs,
@@ -31,6 +34,7 @@ from jaxmarl_ltl.experiments import (
     make,
     make_learner,
     nash_conv,
+    sweep,
     train,
 )
 from jaxmarl_ltl.games import (
@@ -89,9 +93,11 @@ __all__ = [
     "Shield",
     "SpecPair",
     "TimeStep",
+    "Trial",
     "UnrealizableError",
     "UserError",
     "alpha_rank",
+    "cache_compilations",
     "check_env",
     "compile_formula",
     "compile_safety",
@@ -110,8 +116,10 @@ __all__ = [
     "make_territory_env",
     "nash_conv",
     "parse_formula",
+    "sweep",
     "to_jaxmarl",
     "to_pettingzoo",
     "train",
     "uniform_policy",
+    "using_devices",
 ]

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool
 
+from jaxmarl_ltl._devices import branches_are_cheap
+
 T = TypeVar("T")
 
 
@@ -36,14 +38,14 @@ def in_player_order(
 def replace_if(flag: Bool[Array, ""], usual: T, compute: Callable[..., T], *arguments: Any) -> T:
     """`compute(*arguments) if flag else usual`, for a flag that is seldom set.
 
-    Under `vmap` a plain `cond` always runs both branches. Here `compute` runs only if the flag
-    is set somewhere in the batch. It must get every traced value as an argument.
+    Under `vmap` a plain `cond` always runs both branches. Here, on one CPU device, `compute` runs
+    only if the flag is set somewhere in the batch. It must get every traced value as an argument.
     """
 
     def select(flag: Array, usual: T, arguments: tuple[Any, ...]) -> T:
         return jax.tree.map(lambda new, old: jnp.where(flag, new, old), compute(*arguments), usual)
 
-    return _only_if_any(select)(flag, usual, arguments)
+    return (_only_if_any(select) if branches_are_cheap() else select)(flag, usual, arguments)
 
 
 def _only_if_any(select: Callable[..., T]) -> Callable[..., T]:

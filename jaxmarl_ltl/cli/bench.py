@@ -1,19 +1,23 @@
 """`jaxmarl-ltl bench`."""
 
-import dataclasses
+import functools
 import sys
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import jax
 import tyro
 
-from jaxmarl_ltl._settings import Count, convert
+from jaxmarl_ltl._devices import on_accelerator, using_devices
+from jaxmarl_ltl._settings import Between, Count, convert
 from jaxmarl_ltl.cli import display
-from jaxmarl_ltl.cli.options import Number, TaskOptions
+from jaxmarl_ltl.cli.options import Number, TaskOptions, destination
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
-from jaxmarl_ltl.experiments.benchmark import YARDSTICK, game_workload, measure, yardstick_workload
-from jaxmarl_ltl.experiments.peers import jumanji_workload
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.experiments import speeds
+from jaxmarl_ltl.experiments.benchmark import Program
+from jaxmarl_ltl.experiments.speeds import Measurement, Stopwatch, TaskFor
 
 # Territory's default task has two players, but its peers are measured with four.
 _DEFAULT_TASKS = [{"territory": "territory/claim_4"}.get(name, name) for name in ENVIRONMENTS]
@@ -24,20 +28,22 @@ _LIKE_JUMANJI: dict[str, dict[str, Any]] = {
     "rware": {"benchmark": "none"},
 }
 _COLUMNS = {  # title and format, by JSON key
-    "name": ("name", ""),
+    "name": ("task", ""),
     "agents": ("agents", ""),
     "observation": ("observation", ""),
+    "stage": ("stage", ""),
+    "envs": ("envs", ","),
     "steps_per_second": ("steps/s", ",.0f"),
     "steps_per_cpu_second": ("steps/CPU-s", ",.0f"),
+    "yardsticks": ("yardsticks", "#.3g"),
     "compile_seconds": ("compile s", ".1f"),
-    "yardsticks": ("yardsticks", ".2f"),
-    "times_peer": ("× Jumanji", ".1f"),
+    "peak_bytes": ("peak bytes", ","),
 }
 
 
 @dataclass(frozen=True)
 class Bench(TaskOptions):
-    """Measure steps per second, with monitors, auto-reset and observations.
+    """Measure steps per second, compile time and memory, from dynamics alone to whole training.
 
     Speeds are also given in yardsticks: multiples of JaxMARL's coin_game in the same run.
     Foraging, Connector and RWARE stand beside Jumanji's, with the same grid and team.
@@ -48,66 +54,94 @@ class Bench(TaskOptions):
 
     _: KW_ONLY
 
-    envs: Number = 1024
-    """Parallel environments."""
+    stages: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...")] = speeds.STAGES
+    """dynamics, monitored, shielded, jumanji, or any algorithm for its whole training."""
 
-    steps: Number = 256
-    """Steps of each environment in one timing."""
+    envs: tuple[Number, ...] = ()
+    """Numbers of parallel environments. By default 1,024, and for training the task's own."""
 
-    repeats: Number = 15
+    scaling: bool = False
+    """Every power of 4 from 1 to 16,384 environments, or to 262,144 on an accelerator."""
+
+    seconds: Number = 0.2
+    """How long one timing lasts."""
+
+    repeats: Number = 9
     """Timings to take the median of."""
 
+    devices: Number = 1
+    """How many devices share a training. The other stages use one."""
+
+    plot: Annotated[Path | None, tyro.conf.arg(metavar="FILE.png")] = None
+    """Draw speed against the number of environments."""
+
+    profile: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
+    """Write a trace of each stage into this folder, for Perfetto or XProf."""
+
     def __call__(self) -> None:
-        sizes = {k: convert(k, getattr(self, k), Count) for k in ("envs", "steps", "repeats")}
-        tasks = {task.name: task for task in map(self.load, self.tasks or _DEFAULT_TASKS)}
-        for name, changes in () if self.tasks else _LIKE_JUMANJI.items():
-            title = f"{name} {' '.join(f'{key}={value}' for key, value in changes.items())}"
-            tasks[title] = self.load(name, **changes)
-        workloads = {name: game_workload(task.make_game()) for name, task in tasks.items()}
-        peers = {}
-        for name, task in tasks.items():
-            if peer := jumanji_workload(task.env_name, task.parameters):
-                peers[name] = f"Jumanji as {name}"
-                workloads[peers[name]] = peer
-        if yardstick := yardstick_workload():
-            workloads[YARDSTICK] = yardstick
-        else:
-            print("No yardstick: `pip install jaxmarl==0.2.0` to get one.", file=sys.stderr)
-        print(f"Compiling and timing {', '.join(workloads)}", file=sys.stderr)
-        speeds = measure(workloads, **sizes)
+        seconds = convert("seconds", self.seconds, Annotated[float, Between(1e-4, 600)])
+        watch = Stopwatch(seconds, convert("repeats", self.repeats, Count))
+        stages, sizes = list(dict.fromkeys(map(speeds.stage_name, self.stages))), self._sizes()
+        plot, jobs = self.plot and destination(self.plot, "", ".png"), self._jobs(stages)
 
-        device = jax.devices()[0]
-        # CPU-seconds resist a busy machine, but say nothing about work done on an accelerator.
-        basis = "steps_per_cpu_second" if device.platform == "cpu" else "steps_per_second"
-        rows = {
-            name: {
-                "name": name,
-                "agents": workloads[name].num_agents,
-                "observation": None,
-                **dataclasses.asdict(speed),
-                "yardsticks": None,
-                "times_peer": None,
-            }
-            for name, speed in speeds.items()
-        }
-        for name, row in rows.items():
-            if name in tasks:
-                row["observation"] = tasks[name].observation
-            if name in peers:
-                row["times_peer"] = row[basis] / rows[peers[name]][basis]
-            if yardstick:
-                row["yardsticks"] = row[basis] / rows[YARDSTICK][basis]
+        results: list[Measurement] = []
+        with using_devices(self.devices):
+            if watch.yardstick is None:
+                print("No yardstick: `pip install jaxmarl==0.2.0` to get one.", file=sys.stderr)
+            for name, (task_for, own_stages) in jobs.items():
+                for envs in sizes:
+                    print(
+                        f"Timing {name}" + f" in {envs} environments" * bool(envs), file=sys.stderr
+                    )
+                    programs = watch.programs(task_for, own_stages, envs)
+                    results += watch.measure(name, task_for(None), programs)
+                    self._trace(name, programs)
+        self._show(results, watch, plot)
 
+    def _sizes(self) -> list[int | None]:
+        if self.scaling and self.envs:
+            raise UserError("Give either --scaling or --envs.")
+        if self.scaling:
+            return [4**power for power in range(10 if on_accelerator() else 8)]
+        return [convert("envs", envs, Count) for envs in self.envs] or [None]
+
+    def _jobs(self, stages: list[str]) -> dict[str, tuple[TaskFor, list[str]]]:
+        """Each task, by name, with its stages. Mistakes in the settings show now."""
+        jobs: dict[str, tuple[TaskFor, list[str]]] = {}
+        for task in self.tasks or _DEFAULT_TASKS:
+            for algorithm in set(stages) - set(speeds.STEPPING):
+                self.load(task, algorithm)
+            jobs[self.load(task).name] = functools.partial(self.load, task), stages
+        for task, changes in (
+            _LIKE_JUMANJI.items() if "jumanji" in stages and not self.tasks else ()
+        ):
+            title = " ".join([task, *(f"{key}={value}" for key, value in changes.items())])
+            jobs[title] = functools.partial(self.load, task, **changes), ["monitored", "jumanji"]
+        return jobs
+
+    def _trace(self, name: str, programs: dict[str, Program | str]) -> None:
+        for stage, program in programs.items():
+            if self.profile and isinstance(program, Program):
+                folder = self.profile.expanduser() / name / f"{stage}_{program.envs}"
+                with jax.profiler.trace(folder, create_perfetto_trace=True):
+                    program.run(rounds=3)
+
+    def _show(self, results: list[Measurement], watch: Stopwatch, plot: Path | None) -> None:
+        setup = {"device": jax.devices()[0].device_kind, "jax": jax.__version__}
+        title, rows = "On {device}, with JAX {jax}".format(**setup), [r.to_json() for r in results]
         if self.json:
-            setup = {"device": device.device_kind, "jax": jax.__version__, "basis": basis}
-            display.print_json(setup | sizes | {"results": list(rows.values())})
+            timing = {"basis": speeds.basis(), "seconds": watch.seconds, "repeats": watch.repeats}
+            display.print_json(setup | timing | {"results": rows})
         else:
-            print(
-                f"{sizes['envs']:,} environments on {device.device_kind}, JAX {jax.__version__}\n"
-            )
-            display.print_table(
-                [title for title, _ in _COLUMNS.values()], map(_cells, rows.values())
-            )
+            print(f"{title}\n")
+            timed = [_cells(row) for row in rows if not row["refusal"]]
+            display.print_table([heading for heading, _ in _COLUMNS.values()], timed)
+            for line in {f"{r.name}, {r.stage}: {r.refusal}": 0 for r in results if r.refusal}:
+                print(line)
+        if plot:
+            from jaxmarl_ltl.viz.scaling import scaling_figure  # Matplotlib is slow to import
+
+            scaling_figure(results, speeds.basis(), title).savefig(plot, dpi=110)
 
 
 def _cells(row: dict[str, Any]) -> list[str]:

@@ -9,7 +9,8 @@ import tyro
 
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions
-from jaxmarl_ltl.experiments.benchmark import game_workload, measure
+from jaxmarl_ltl.experiments.benchmark import Stepping, measure
+from jaxmarl_ltl.experiments.workloads import game_workload
 from jaxmarl_ltl.reference.comparison import compare, has_twin
 
 _BATCH = 256
@@ -41,7 +42,7 @@ class Compare(TaskOptions):
         fast, ratio, twin = None, None, has_twin(game.env)
         if twin and (slow := result.reference_steps_per_second):
             print(f"Compared. Timing the fast game in {_BATCH} environments.", file=sys.stderr)
-            [speed] = measure({"": game_workload(game)}, envs=_BATCH, steps=64, repeats=3).values()
+            [speed] = measure({"": Stepping(game_workload(game), _BATCH)}, 0.05, 3).values()
             fast, ratio = speed.steps_per_second, speed.steps_per_second / slow
 
         if self.json:

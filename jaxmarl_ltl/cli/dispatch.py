@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import importlib.metadata
 import io
 import os
@@ -13,6 +14,7 @@ from typing import Any
 
 import tyro
 
+from jaxmarl_ltl._cache import cache_compilations
 from jaxmarl_ltl.cli.automaton import ShowAutomaton
 from jaxmarl_ltl.cli.bench import Bench
 from jaxmarl_ltl.cli.check import Check
@@ -21,16 +23,19 @@ from jaxmarl_ltl.cli.evaluate import Evaluate
 from jaxmarl_ltl.cli.export import Export
 from jaxmarl_ltl.cli.listing import ListNames
 from jaxmarl_ltl.cli.nashconv import FindDeviations
+from jaxmarl_ltl.cli.placement import Placement
 from jaxmarl_ltl.cli.rank import Rank
 from jaxmarl_ltl.cli.render import Render
 from jaxmarl_ltl.cli.run import Train
 from jaxmarl_ltl.cli.shield import SolveShield
+from jaxmarl_ltl.cli.sweep import Sweep
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, nearest, resolve_name
 
 PROGRAM = "jaxmarl-ltl"
 COMMANDS: dict[str, Any] = {
     "list": ListNames,
     "run": Train,
+    "sweep": Sweep,
     "evaluate": Evaluate,
     "nashconv": FindDeviations,
     "rank": Rank,
@@ -45,11 +50,13 @@ COMMANDS: dict[str, Any] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status."""
+    """Run a command and return its exit status. Without `arguments`, it owns the process."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", ObjectiveWarning)
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            if arguments is None:
+                _prepare_process()
             return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except UserError as error:
         _say(f"error: {error}")
@@ -65,6 +72,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
 
 
+def _prepare_process() -> None:
+    gc.set_threshold(100_000, 50, 100)  # tracing makes many objects, and keeps them
+    if [name.lower() for name in sys.argv[1:2]] != ["bench"]:  # which measures compiling too
+        cache_compilations()
+
+
 def _dispatch(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(f"usage: {PROGRAM} COMMAND [--help] ...\n")
@@ -75,7 +88,9 @@ def _dispatch(arguments: list[str]) -> int:
     else:
         name = resolve_name("command", arguments[0], COMMANDS)
         _check_options(COMMANDS[name], arguments[1:])
-        return _parse(name, arguments[1:])() or 0
+        command = _parse(name, arguments[1:])
+        with command.placed() if isinstance(command, Placement) else contextlib.nullcontext():
+            return command() or 0
     return 0
 
 

@@ -10,6 +10,7 @@ import tyro
 from jaxmarl_ltl._settings import Seed, convert
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions
+from jaxmarl_ltl.cli.placement import Placement
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.evaluation import Performance
 from jaxmarl_ltl.evaluation.batch import measure
@@ -18,7 +19,7 @@ from jaxmarl_ltl.games import uniform_policy
 
 
 @dataclass(frozen=True)
-class Evaluate(TaskOptions):
+class Evaluate(Placement, TaskOptions):
     """Measure saved runs again, or measure random play on a task.
 
     With --checkpoints, --formula or --safety, the runs must be of one game, and share a table.

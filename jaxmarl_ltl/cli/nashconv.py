@@ -9,8 +9,10 @@ from typing import Annotated, Any
 
 import tyro
 
+from jaxmarl_ltl import _hosts
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions, is_task
+from jaxmarl_ltl.cli.placement import Placement
 from jaxmarl_ltl.cli.progress import ProgressBar
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.experiments import equilibria, load_run, storage
@@ -19,7 +21,7 @@ from jaxmarl_ltl.experiments.task_files import load_task
 
 
 @dataclass(frozen=True)
-class FindDeviations(TaskOptions):
+class FindDeviations(Placement, TaskOptions):
     """Measure how much agents could gain by deviating alone: exactly, or by training them to.
 
     For a run, --set changes the search alone, and the report is saved in the run's folder.
@@ -84,7 +86,8 @@ class FindDeviations(TaskOptions):
         report = display.run_json(run) | equilibria.of_run(run, search, overrides, bar).to_json()
         path = run.path / _file_name(search, overrides)
         try:
-            storage.write_json(path, report)
+            if _hosts.is_leader():
+                storage.write_json(path, report)
         except OSError as error:
             print(f"warning: cannot save {path}: {error.strerror}.", file=sys.stderr)
         return display.describe_run(run), report

@@ -4,6 +4,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from jaxmarl_ltl.experiments.runs import Run
 from jaxmarl_ltl.experiments.training import Observer
 from jaxmarl_ltl.learners.loop import CurvePoint
 
@@ -11,8 +12,8 @@ from jaxmarl_ltl.learners.loop import CurvePoint
 class ProgressBar(Observer):
     """A live bar in a terminal, and a line for each tenth of the budget in a log."""
 
-    def __init__(self, total_steps: int = 1, *, shows_return: bool = False) -> None:
-        self.total_steps, self.shows_return = total_steps, shows_return
+    def __init__(self) -> None:
+        self.total_steps, self.shows_return = 1, False
         self.console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         self.progress = Progress(
             TimeElapsedColumn(),
@@ -23,12 +24,18 @@ class ProgressBar(Observer):
             refresh_per_second=4,
             disable=not self.console.is_terminal,
         )
-        self.bar = self.progress.add_task("", total=total_steps)
+        self.bar = self.progress.add_task("", total=1)
         self.tenths_logged = 0
         self.latest = ""
 
     def stage(self, name: str) -> None:
         self._show(name, log=True)
+
+    def began(self, run: Run) -> None:
+        self.total_steps, self.shows_return = run.env_steps, run.game.is_safety_task
+        self.tenths_logged, self.latest = 0, ""
+        if run.batch_growth > 1:
+            self.stage(f"The batch is {run.batch_growth} times the task's, to suit an accelerator")
 
     def trained(self, point: CurvePoint) -> None:
         name, values = "satisfaction", point.values["satisfaction"]

@@ -10,6 +10,7 @@ import tyro
 from jaxmarl_ltl._settings import Count, convert
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, Output
+from jaxmarl_ltl.cli.placement import Placement
 from jaxmarl_ltl.evaluation import alpha_rank
 from jaxmarl_ltl.evaluation.crossplay import EPISODES
 from jaxmarl_ltl.experiments import cross_play_runs
@@ -18,7 +19,7 @@ _SWEEP = (0.1, 1.0, 10.0, 100.0)
 
 
 @dataclass(frozen=True)
-class Rank(Output):
+class Rank(Placement, Output):
     """Seat the policies of some runs together in every way, and rank the profiles by AlphaRank."""
 
     runs: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN")] = ()

@@ -2,20 +2,23 @@
 
 import sys
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions
+from jaxmarl_ltl.cli.placement import Placement
 from jaxmarl_ltl.cli.progress import ProgressBar
 from jaxmarl_ltl.experiments import runs
-from jaxmarl_ltl.experiments.driver import complete_run, plan_run
+from jaxmarl_ltl.experiments.driver import complete_runs, plan_run
+from jaxmarl_ltl.experiments.task import Task
+from jaxmarl_ltl.experiments.task_files import load_task
 from jaxmarl_ltl.experiments.training import Recording
 
 
 @dataclass(frozen=True)
-class Train(TaskOptions):
+class Train(Placement, TaskOptions):
     """Train agents on a task, then measure their satisfaction, or return and violations."""
 
     task: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="TASK")]
@@ -56,17 +59,26 @@ class Train(TaskOptions):
     tensorboard: bool = False
     """Write the curves for TensorBoard too, into the run folder."""
 
+    profile: bool = False
+    """Write a trace of one update into the run folder, for Perfetto or XProf."""
+
+    def resolved(self, changes: dict[str, Any]) -> Task:
+        flags = {"steps": self.steps, "episodes": self.episodes} | changes
+        return load_task(self.task, self.preset, self.overrides(**flags), self.algorithm)
+
+    def recording(self) -> Recording:
+        return Recording(**{name: getattr(self, name) for name in Recording.names()})
+
     def __call__(self) -> None:
-        task = self.load(self.task, self.algorithm, steps=self.steps, episodes=self.episodes)
-        recording = Recording(**{name: getattr(self, name) for name in Recording.names()})
+        task, recording = self.resolved({}), self.recording()
         run = plan_run(task, self.algorithm, self.seeds, self.seed, self.out, recording)
         stored = runs.is_finished(run)
         if stored:
             print(f"{run.path} already holds this run; showing its stored result.", file=sys.stderr)
         else:
-            bar = ProgressBar(run.env_steps, shows_return=run.game.is_safety_task)
+            bar = ProgressBar()
             with bar.progress:
-                complete_run(run, recording, bar)
+                complete_runs([run], recording, bar)
 
         evaluation, seconds = run.evaluation, run.seconds
         if self.json:

@@ -1,7 +1,6 @@
 """Training a deviation for every agent of every profile, in one compiled program."""
 
 import dataclasses
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,19 +10,20 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._devices import SEEDS, fetch, mesh_for, place, sharding, tracing_for
 from jaxmarl_ltl._random import indexed_keys
 from jaxmarl_ltl.errors import TrainingError
 from jaxmarl_ltl.games import Game, Policy
 from jaxmarl_ltl.games.deviation import Deviation
 from jaxmarl_ltl.games.match import Match
 from jaxmarl_ltl.learners import memory
+from jaxmarl_ltl.learners.layout import state_shardings
 from jaxmarl_ltl.learners.learner import Learner
+from jaxmarl_ltl.learners.pacing import Pace
 from jaxmarl_ltl.learners.policies import network_of, sharpened
 
 Attacker = Callable[[Game], Learner]
 """Builds a learner, with its settings and budget, for a game."""
-
-_SECONDS_PER_CHUNK = 1.0
 
 
 class Candidate(NamedTuple):
@@ -35,7 +35,7 @@ class Candidate(NamedTuple):
 class Search:
     """Each (profile, agent, start) is one member of a batch, with a fresh optimiser and critic.
 
-    The profiles must have the same architectures.
+    The profiles must have the same architectures. Devices share them out as they do seeds.
     """
 
     def __init__(self, attacker: Attacker, matches: Sequence[Match]) -> None:
@@ -49,22 +49,27 @@ class Search:
         self, key: PRNGKeyArray, report: Callable[[int], None]
     ) -> list[list[list[Candidate]]]:
         """The candidates, by profile and agent. `report` hears the steps that each has spent."""
-        init, advance = self._for_all(self._init), self._for_all(self._advance)
         keys = indexed_keys(key, len(self._learners) * 2).reshape(-1, 2)[:, : len(self.starts)]
         keys = jnp.broadcast_to(keys, (self._count, *keys.shape))  # no profile affects another
-        shapes = init.eval_shape(self._matches, keys, 0)
-        chunk = advance.lower(self._matches, shapes, 0).compile()
-        memory.check_fits(memory.peak_bytes(chunk))
+        mesh = mesh_for(self._count, self.budget.num_envs)
+        matches = place(self._matches, sharding(mesh, SEEDS))
+        with tracing_for(mesh):
+            init = jax.jit(self._for_all(self._init))
+            layout = state_shardings(mesh, init.eval_shape(matches, keys, 0), batch_axes=3)
+            init = jax.jit(init, out_shardings=layout)
+            advance = jax.jit(self._for_all(self._advance), out_shardings=layout, donate_argnums=1)
+            chunk = advance.lower(matches, init.eval_shape(matches, keys, 0), 0).compile()
+            memory.check_fits(memory.peak_bytes(chunk))
+            states = init(matches, keys, 0)
 
-        states, done, size = init(self._matches, keys, 0), 0, 1
-        while done < self.budget.updates:
-            size, start = min(size, self.budget.updates - done), time.perf_counter()
-            states = jax.block_until_ready(chunk(self._matches, states, size))
-            done += size
-            size = max(1, int(size * _SECONDS_PER_CHUNK / (time.perf_counter() - start)))
+        done, pace = 0, Pace()
+        while updates := min(pace.updates, self.budget.updates - done):
+            with pace.timing(updates):
+                states = jax.block_until_ready(chunk(matches, states, updates))
+            done += updates
             report(done * self.budget.steps_per_update)
 
-        params = jax.device_get(states.params)
+        params = fetch(states.params)
         if not all(np.isfinite(x).all() for x in jax.tree.leaves(params)):
             raise TrainingError("The search for deviations diverged. Try a lower learning_rate.")
         return [
@@ -91,7 +96,7 @@ class Search:
         over_starts = jax.vmap(function, (None, None, 0, 0, None))
         over_agents = jax.vmap(over_starts, (None, 0, None, 0, None))
         over_all = jax.vmap(over_agents, (0, None, None, 0, None))
-        return jax.jit(lambda matches, own, shared: over_all(matches, agents, warm, own, shared))
+        return lambda matches, own, shared: over_all(matches, agents, warm, own, shared)
 
     def _init(self, match: Match, agent: Array, warm: Array, key: PRNGKeyArray, _: int) -> Any:
         learner = self._learner(match, agent)

@@ -1,23 +1,26 @@
 """Playing frozen policies, and recording how each episode went."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxmarl_ltl._batching import replace_if
+from jaxmarl_ltl._devices import ENVS, devices, fetch, mesh_for, on_accelerator
 from jaxmarl_ltl.envs.protocol import NO_LIMIT
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
 from jaxmarl_ltl.games.masks import FAULT
 from jaxmarl_ltl.games.match import Match, Minds
 
-_LANES = 256  # episodes in flight
-_EPISODES_PER_CALL = 64 * _LANES
+_LANES, _ACCELERATOR_LANES = 256, 4096  # episodes in flight on each device
+_EPISODES_PER_LANE = 64  # in one call
 
 
 class Records(NamedTuple):
@@ -51,10 +54,15 @@ def play(
     game = dataclasses.replace(game, ends_when_settled=not game.safety, exploring_starts=0.0)
     match = Match.of(game, profile)
     _check_parameters(match)
+    mesh = mesh_for(seeds=1, envs=len(devices()))
+    if mesh:  # parameters may be tied to one device
+        match = jax.device_get(match)
     match = jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, match)
-    for first in range(0, episodes, _EPISODES_PER_CALL):
-        count = min(_EPISODES_PER_CALL, episodes - first)
-        records, wrong = jax.device_get(_play(match, key, first, count))
+    per_call = len(devices()) * _lanes() * _EPISODES_PER_LANE
+    program = functools.partial(_play_on, mesh) if mesh else _play
+    for first in range(0, episodes, per_call):
+        count = min(per_call, episodes - first)
+        records, wrong = fetch(program(match, key, first, count))
         if wrong[:-1].any():
             raise UserError(
                 f"The policy of {game.agents[wrong.argmax()]} chose an action outside 0 to "
@@ -74,6 +82,29 @@ def _check_parameters(match: Match) -> None:
             raise UserError(f"The policy of {agent} has parameters that are NaN.")
 
 
+def _lanes() -> int:
+    return _ACCELERATOR_LANES if on_accelerator() else _LANES
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _play_on(
+    mesh: Mesh, match: Match, key: PRNGKeyArray, first: Array, count: Array
+) -> tuple[Records, Array]:
+    """`_play`, with each device taking a stretch of the episodes at its own pace."""
+    share, rows = -(-count // mesh.size), _lanes() * _EPISODES_PER_LANE
+
+    def own(match: Match, key: PRNGKeyArray, first: Array, count: Array, share: Array) -> Any:
+        skipped = jax.lax.axis_index(ENVS) * share
+        result = _play(match, key, first + skipped, jnp.minimum(share, count - skipped))
+        return jax.lax.all_gather(result, ENVS)
+
+    whole = PartitionSpec()
+    each = jax.shard_map(own, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+    records, wrong = each(match, key, first, count, share)
+    device, row = jnp.divmod(jnp.arange(mesh.size * rows), share)
+    return jax.tree.map(lambda x: x[device, row], records), wrong.any(axis=0)
+
+
 class _Lane(NamedTuple):
     episode: Int[Array, ""]
     key: PRNGKeyArray
@@ -91,7 +122,8 @@ def _play(match: Match, key: PRNGKeyArray, first: Array, count: Array) -> tuple[
     Each lane plays its own fixed share of the episodes to their end, one after another. Taking
     whichever episodes finish first would favour short ones.
     """
-    game, agents = match.game, match.game.num_agents
+    game, agents, width = match.game, match.game.num_agents, _lanes()
+    size = width * _EPISODES_PER_LANE
 
     def start(episode: Array, key: PRNGKeyArray, first: Array, match: Match) -> _Lane:
         reset_key, play_key = jax.random.split(jax.random.fold_in(key, first + episode))
@@ -110,7 +142,7 @@ def _play(match: Match, key: PRNGKeyArray, first: Array, count: Array) -> tuple[
         keys = jax.random.split(jax.random.fold_in(lane.key, lane.state.step), agents + 1)
         actions, minds = match.act(lane.state, lane.minds, keys[1:])
         state, minds, outcome = match.advance(keys[0], lane.state, minds, actions)
-        row = jnp.where(outcome.done, lane.episode, _EPISODES_PER_CALL)  # dropped unless it ended
+        row = jnp.where(outcome.done, lane.episode, size)  # dropped unless it ended
         masking, fault = lane.masking, jnp.bool_(False)
         if lane.state.shield and state.shield:
             masking += lane.state.shield.counts(game.env.action_mask(lane.state.env))
@@ -118,7 +150,7 @@ def _play(match: Match, key: PRNGKeyArray, first: Array, count: Array) -> tuple[
         played = _Lane(
             lane.episode, lane.key, state, minds, lane.returns + outcome.rewards, masking
         )
-        lane = replace_if(outcome.done, played, start, lane.episode + _LANES, *fresh)
+        lane = replace_if(outcome.done, played, start, lane.episode + width, *fresh)
         return (
             lane,
             row,
@@ -134,8 +166,8 @@ def _play(match: Match, key: PRNGKeyArray, first: Array, count: Array) -> tuple[
     def unfinished(carry: tuple[_Lane, Records, Array]) -> Array:
         return (carry[0].episode < count).any()
 
-    lanes = jax.vmap(lambda episode: start(episode, *fresh))(jnp.arange(_LANES))
+    lanes = jax.vmap(lambda episode: start(episode, *fresh))(jnp.arange(width))
     blank = jax.tree.map(
-        lambda x: jnp.zeros((_EPISODES_PER_CALL, *x.shape[1:]), x.dtype), jax.vmap(record)(lanes)
+        lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), jax.vmap(record)(lanes)
     )
     return jax.lax.while_loop(unfinished, step_all, (lanes, blank, jnp.zeros(agents + 1, bool)))[1:]

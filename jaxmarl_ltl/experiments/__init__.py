@@ -1,10 +1,11 @@
 """Task files, run folders and the drivers that join them."""
 
-from jaxmarl_ltl.experiments.api import evaluate, make, make_learner, train
+from jaxmarl_ltl.experiments.api import evaluate, make, make_learner, sweep, train
 from jaxmarl_ltl.experiments.equilibria import NashReport, nash_conv
 from jaxmarl_ltl.experiments.report import Evaluation
 from jaxmarl_ltl.experiments.runs import Run, load_run
 from jaxmarl_ltl.experiments.shield_files import load_shield
+from jaxmarl_ltl.experiments.sweeps import Trial
 from jaxmarl_ltl.experiments.tables import Row, cross_play_runs, evaluate_runs
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "NashReport",
     "Row",
     "Run",
+    "Trial",
     "cross_play_runs",
     "evaluate",
     "evaluate_runs",
@@ -20,5 +22,6 @@ __all__ = [
     "make",
     "make_learner",
     "nash_conv",
+    "sweep",
     "train",
 ]

@@ -3,15 +3,16 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation.bounds import Bound
 from jaxmarl_ltl.experiments import runs
-from jaxmarl_ltl.experiments.driver import complete_run, plan_run
+from jaxmarl_ltl.experiments.driver import complete_runs, plan_run
 from jaxmarl_ltl.experiments.report import Evaluation
 from jaxmarl_ltl.experiments.runs import Run, load_run
+from jaxmarl_ltl.experiments.sweeps import Trial, run_sweep
 from jaxmarl_ltl.experiments.task import PER_AGENT, Objectives, Task
 from jaxmarl_ltl.experiments.task_files import load_task
 from jaxmarl_ltl.experiments.training import Observer, Recording
@@ -46,7 +47,7 @@ def make_learner(
     specs: Sequence[SpecPair] | None = None,
     **settings: Any,
 ) -> Learner:
-    """The learner that `train` would use, for a training loop of your own."""
+    """The learner that `train` would use on a CPU, for a training loop of your own."""
     resolved = _resolve(task, preset, specs, settings, algorithm)
     return resolved.make_learner(algorithm, resolved.make_game())
 
@@ -63,6 +64,7 @@ def train(
     checkpoint_seconds: float = Recording.checkpoint_seconds,
     checkpoint_steps: int | None = None,
     tensorboard: bool = False,
+    profile: bool = False,
     preset: str | None = None,
     specs: Sequence[SpecPair] | None = None,
     **settings: Any,
@@ -71,17 +73,46 @@ def train(
 
     `seeds` is a list, or a count that starts at `seed`; they train side by side. A checkpoint
     is written every `checkpoint_seconds`, every `checkpoint_steps` and on Ctrl-C or SIGTERM, and
-    the newest `keep` stay. `resume` goes on from the newest. The rest is as for `make`, so
-    `steps=` sets the budget.
+    the newest `keep` stay. `resume` goes on from the newest. `profile` writes a trace of one
+    update into the folder. The rest is as for `make`, so `steps=` sets the budget.
     """
-    recording = Recording(resume, keep, checkpoint_seconds, checkpoint_steps, tensorboard)
+    recording = Recording(resume, keep, checkpoint_seconds, checkpoint_steps, tensorboard, profile)
     resolved = _resolve(task, preset, specs, settings, algorithm)
     run = plan_run(resolved, algorithm, seeds, seed, out, recording)
     if runs.is_finished(run):
         logging.getLogger(__name__).warning("%s already holds this run; using it.", run.path)
     else:
-        complete_run(run, recording, Observer())
+        complete_runs([run], recording, Observer())
     return load_run(run.path)
+
+
+def sweep(
+    task: PathLike,
+    algorithm: str = "ippo",
+    *,
+    vary: Mapping[str, Sequence[Any]],
+    seeds: int | Sequence[int] = 1,
+    seed: int = 0,
+    out: PathLike | None = None,
+    preset: str | None = None,
+    specs: Sequence[SpecPair] | None = None,
+    **settings: Any,
+) -> list[Trial]:
+    """`train`, with its keywords, for each combination of the values in `vary`.
+
+    Combinations that differ only in numbers, such as rates and weights, train side by side in one
+    compiled program. Each is an ordinary run, in a folder of its own inside `out`.
+    """
+    recording = Recording(**{k: settings.pop(k) for k in Recording.names() if k in settings})
+    if not vary:
+        raise UserError("'vary' must name a setting, as in vary={'gamma': [0.9, 0.99]}.")
+    if both := vary.keys() & settings.keys():
+        raise UserError(f"'{min(both)}' is both set and varied.")
+
+    def task_with(changes: dict[str, Any]) -> Task:
+        return _resolve(task, preset, specs, settings | changes, algorithm)
+
+    return run_sweep(task_with, algorithm, vary, seeds, seed, out, recording, Observer())
 
 
 def evaluate(

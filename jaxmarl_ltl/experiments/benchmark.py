@@ -1,116 +1,99 @@
-"""Stepping speed, measured beside a fixed peer so that noisy machines still give a fair ratio."""
+"""Timing compiled programs in turns, so that noisy machines still give fair ratios."""
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxmarl_ltl._optional import import_jaxmarl
-from jaxmarl_ltl.games import Game
+from jaxmarl_ltl.experiments.workloads import Workload
+from jaxmarl_ltl.learners import memory
+from jaxmarl_ltl.learners.learner import Learner
+from jaxmarl_ltl.learners.loop import Trainer
 
-YARDSTICK = "JaxMARL coin_game"
-
-
-@dataclass(frozen=True)
-class Workload:
-    """One auto-resetting episode: `reset(key)` and `step(key, state, actions)` both return the
-    state and whatever a learner would read."""
-
-    reset: Callable[..., tuple[Any, Any]]
-    step: Callable[..., tuple[Any, Any]]
-    num_agents: int
-    num_actions: int
+Name = TypeVar("Name")
 
 
 @dataclass(frozen=True)
 class Speed:
     """Joint environment steps, as the median over repeats."""
 
+    envs: int
     steps_per_second: float
     steps_per_cpu_second: float
+    compile_seconds: float  # tracing included
+    peak_bytes: int | None  # as the compiler plans it, for one device
+
+
+class Program(ABC):
+    """Compiled work that carries on from one call to the next, in rounds of equal size."""
+
+    envs: int
+    steps_per_round: int
     compile_seconds: float
+    peak_bytes: int | None
 
+    @abstractmethod
+    def run(self, rounds: int) -> None:
+        """Returns when they are done."""
 
-def game_workload(game: Game) -> Workload:
-    """Dynamics, labels, monitors, rewards, auto-reset and observations."""
-
-    def read(state: Any, timestep: Any) -> tuple[Any, Any]:
-        verdicts = timestep.satisfied, timestep.violation if game.safety else None
-        return state, (timestep.obs, timestep.rewards, timestep.done, verdicts)
-
-    return Workload(
-        reset=lambda key: read(*game.reset(key)),
-        step=lambda key, state, actions: read(*game.step(key, state, actions)),
-        num_agents=game.num_agents,
-        num_actions=game.num_actions,
-    )
-
-
-def yardstick_workload() -> Workload | None:
-    """JaxMARL's 3×3 coin game, or None if JaxMARL is not installed."""
-    if (jaxmarl := import_jaxmarl()) is None:
-        return None
-    env = jaxmarl.make("coin_game")
-
-    def reset(key: PRNGKeyArray) -> tuple[Any, Any]:
-        obs, state = env.reset(key)
-        return state, obs
-
-    def step(key: PRNGKeyArray, state: Any, actions: Array) -> tuple[Any, Any]:
-        by_agent = dict(zip(env.agents, actions, strict=True))
-        obs, state, rewards, done, _ = env.step(key, state, by_agent)
-        return state, (obs, rewards, done["__all__"])
-
-    return Workload(reset, step, env.num_agents, env.action_space(env.agents[0]).n)
-
-
-def measure(
-    workloads: Mapping[str, Workload], *, envs: int, steps: int, repeats: int
-) -> dict[str, Speed]:
-    """Time random play. Repeats are interleaved, so that a slow spell hits every workload."""
-    rollouts = {name: _Rollout(workload, envs, steps) for name, workload in workloads.items()}
-    timings: dict[str, list[tuple[float, float]]] = {name: [] for name in workloads}
-    for repeat in range(repeats):
-        for name, rollout in rollouts.items():
-            timings[name].append(rollout.time(jax.random.key(repeat + 1)))
-
-    def speed(name: str) -> Speed:
-        wall, cpu = (statistics.median(seconds) for seconds in zip(*timings[name], strict=True))
-        return Speed(envs * steps / wall, envs * steps / cpu, rollouts[name].compile_seconds)
-
-    return {name: speed(name) for name in workloads}
-
-
-class _Rollout:
-    """A compiled batch of episodes that carry on from one timing to the next."""
-
-    def __init__(self, workload: Workload, envs: int, steps: int) -> None:
-        self.workload, self.envs, self.steps = workload, envs, steps
-        key = jax.random.key(0)
-        started = jax.jit(jax.vmap(workload.reset))(jax.random.split(key, envs))
-        self.carry = jax.jit(self._step)(started, key)  # now with the types that steps return
-        start = time.perf_counter()
-        self.compiled = jax.jit(self._run).lower(self.carry, key).compile()
-        self.compile_seconds = time.perf_counter() - start
-        self.time(key)
-
-    def time(self, key: PRNGKeyArray) -> tuple[float, float]:
+    def time(self, rounds: int) -> tuple[float, float]:
+        """Seconds on the clock, and on all processors together."""
         wall, cpu = time.perf_counter(), time.process_time()
-        self.carry = jax.block_until_ready(self.compiled(self.carry, key))
+        self.run(rounds)
         return time.perf_counter() - wall, time.process_time() - cpu
 
-    def _run(self, carry: tuple[Any, Any], key: PRNGKeyArray) -> tuple[Any, Any]:
-        keys = jax.random.split(key, self.steps)
-        return jax.lax.scan(lambda carry, key: (self._step(carry, key), None), carry, keys)[0]
+    def rounds_for(self, seconds: float) -> int:
+        self.run(1)  # the first call pays for memory that later ones reuse
+        rounds = 1
+        while (taken := self.time(rounds)[0]) < seconds / 4:
+            rounds *= 4
+        return max(1, round(rounds * seconds / taken))
 
-    def _step(self, carry: tuple[Any, Any], key: PRNGKeyArray) -> tuple[Any, Any]:
-        state, output = carry
-        action_key, step_key = jax.random.split(key)
+
+def measure(programs: Mapping[Name, Program], seconds: float, repeats: int) -> dict[Name, Speed]:
+    """Each timing lasts about `seconds`. They are interleaved, so a slow spell hits them all."""
+    rounds = {name: program.rounds_for(seconds) for name, program in programs.items()}
+    turns = [{name: p.time(rounds[name]) for name, p in programs.items()} for _ in range(repeats)]
+
+    def speed(name: Name, program: Program) -> Speed:
+        wall, cpu = (statistics.median(turn[name][i] for turn in turns) for i in range(2))
+        steps, cpu = rounds[name] * program.steps_per_round, cpu or wall  # a coarse clock reads 0
+        costs = program.compile_seconds, program.peak_bytes
+        return Speed(program.envs, steps / wall, steps / cpu, *costs)
+
+    return {name: speed(name, program) for name, program in programs.items()}
+
+
+class Stepping(Program):
+    """Uniform random play. A round is one step of every environment."""
+
+    def __init__(self, workload: Workload, envs: int) -> None:
+        self.workload, self.envs, self.steps_per_round = workload, envs, envs
+        start, key = time.perf_counter(), jax.random.key(0)
+        reset = jax.jit(lambda key: jax.vmap(workload.reset)(jax.random.split(key, envs)))
+        shapes = jax.eval_shape(self._step, (reset.eval_shape(key), (), key))
+        self._compiled = jax.jit(self._run, donate_argnums=0).lower(shapes, 0).compile()
+        self.compile_seconds = time.perf_counter() - start
+        self.peak_bytes = memory.peak_bytes(self._compiled)
+        memory.check_fits(self.peak_bytes)
+        state = jax.tree.map(lambda x, like: x.astype(like.dtype), reset(key), shapes[0])
+        self.carry = state, jax.tree.map(jnp.zeros_like, shapes[1]), key
+
+    def run(self, rounds: int) -> None:
+        self.carry = jax.block_until_ready(self._compiled(self.carry, rounds))
+
+    def _run(self, carry: Any, rounds: Array) -> Any:
+        return jax.lax.fori_loop(0, rounds, lambda _, carry: self._step(carry), carry)
+
+    def _step(self, carry: tuple[Any, Any, PRNGKeyArray]) -> tuple[Any, Any, PRNGKeyArray]:
+        state, output, key = carry
+        key, action_key, step_key = jax.random.split(key, 3)
         draws = jax.random.bits(action_key, (self.envs, self.workload.num_agents), jnp.uint32) >> 8
         # Actions stay uniform, but shift by one entry of each output. As the entry is chosen at
         # run time, the compiler must produce every output in full on every step.
@@ -119,4 +102,22 @@ class _Rollout:
         actions = (
             draws.astype(jnp.int32) + jnp.reshape(shift, (-1, 1))
         ) % self.workload.num_actions
-        return jax.vmap(self.workload.step)(jax.random.split(step_key, self.envs), state, actions)
+        keys = jax.random.split(step_key, self.envs)
+        return *jax.vmap(self.workload.step)(keys, state, actions), key
+
+
+class Training(Program):
+    """The program that `run` trains one seed with. A round is an update."""
+
+    def __init__(self, learner: Learner) -> None:
+        memory.check_fits(memory.least_bytes(learner, seeds=1))
+        start, budget = time.perf_counter(), learner.budget
+        self._trainer = Trainer(learner, [0])
+        self.compile_seconds = time.perf_counter() - start
+        self.envs, self.steps_per_round = budget.num_envs, budget.steps_per_update
+        self.peak_bytes = self._trainer.peak_bytes
+        memory.check_fits(self.peak_bytes)
+        self._progress = self._trainer.start()
+
+    def run(self, rounds: int) -> None:
+        self._progress, _ = jax.block_until_ready(self._trainer.advance(self._progress, rounds))

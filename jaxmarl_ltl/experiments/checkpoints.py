@@ -33,12 +33,12 @@ class Checkpoints:
         return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
 
     def save(self, env_steps: int, progress: Progress, seconds: dict[str, float]) -> None:
-        """Write beside the final name, flush to the disk, then rename."""
+        """Write host arrays beside the final name, flush them to the disk, then rename."""
         partial = self.folder / f"{env_steps}{storage.PARTIAL}"
         self._remove_leftovers()
         partial.mkdir(parents=True)
         try:
-            arrays = flax.serialization.to_state_dict(jax.device_get(progress))
+            arrays = flax.serialization.to_state_dict(progress)
             _save_arrays(partial / _PARAMS, arrays["state"].pop("params"))
             _save_arrays(partial / _TRAINING, arrays)
             digests = {part: _digests(partial / part) for part in (_PARAMS, _TRAINING)}
@@ -66,7 +66,7 @@ class Checkpoints:
             return self._checked(path, _PARAMS)
 
     def restore(self, env_steps: int, shapes: Progress) -> tuple[Progress, dict[str, float]]:
-        """The progress of a training that has these shapes, and the seconds that it had taken."""
+        """As host arrays, the progress that has these shapes, and the seconds that it had taken."""
         path = self.folder / str(env_steps)
         with storage.reading(path):
             stored = self._checked(path, _TRAINING)
@@ -84,7 +84,7 @@ class Checkpoints:
 
             arrays = jax.tree.map_with_path(fetch, flax.serialization.to_state_dict(shapes))
             progress = flax.serialization.from_state_dict(shapes, arrays)
-            return jax.tree.map(jax.numpy.array, progress), self._index(path)["seconds"]
+            return progress, self._index(path)["seconds"]
 
     def check_format(self, env_steps: int) -> None:
         with storage.reading(path := self.folder / str(env_steps)):
@@ -111,18 +111,24 @@ class Checkpoints:
 
 
 def _save_arrays(path: Path, arrays: Any) -> None:
-    import orbax.checkpoint as ocp  # slow to import, and most commands never need it
-
-    with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
+    with _checkpointer() as checkpointer:
         # Orbax refuses empty arrays, and they hold nothing that the task does not determine.
         checkpointer.save(path.resolve(), jax.tree.map(lambda x: x if x.size else None, arrays))
 
 
 def _load_arrays(path: Path) -> Any:
-    import orbax.checkpoint as ocp
-
-    with ocp.PyTreeCheckpointer() as checkpointer:
+    with _checkpointer() as checkpointer:
         return checkpointer.restore(path.resolve())
+
+
+def _checkpointer() -> Any:
+    """One that waits for no other process, since the arrays are whole in this one."""
+    import orbax.checkpoint as ocp  # slow to import, and most commands never need it
+
+    own = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _digests(folder: Path) -> dict[str, str]:

@@ -1,18 +1,20 @@
-"""Taking a run from its plan to its report."""
+"""Taking runs from their plans to their reports."""
 
+import contextlib
 import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
+from jaxmarl_ltl import _hosts
 from jaxmarl_ltl._settings import Between, Seed, convert
 from jaxmarl_ltl.errors import UserError, located, resolve_name
 from jaxmarl_ltl.evaluation.play import check_playable
-from jaxmarl_ltl.experiments import runs, storage
+from jaxmarl_ltl.experiments import batches, runs, storage
 from jaxmarl_ltl.experiments.runs import Run
 from jaxmarl_ltl.experiments.task import Task
-from jaxmarl_ltl.experiments.training import Observer, Recording, train_run
+from jaxmarl_ltl.experiments.training import Observer, Recording, train_runs
 from jaxmarl_ltl.learners import memory
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 
@@ -24,16 +26,32 @@ def plan_run(
     first_seed: int,
     out: str | os.PathLike[str] | None,
     recording: Recording,
+    *,
+    fit_device: bool = True,
 ) -> Run:
-    """Check everything that can be checked without compiling a learner or writing."""
+    """Check everything that can be checked without compiling a learner or writing.
+
+    With `fit_device`, a new run's batch grows to suit an accelerator. The default folder does
+    not depend on that, so the same command resumes the run on any device.
+    """
     algorithm = resolve_name("algorithm", algorithm, ALGORITHMS)
     chosen = _seeds(seeds, first_seed)
     game = task.make_game()
     check_playable(game)
     task = task.settled(algorithm, game)
-    learner = task.make_learner(algorithm, game)
     folder = runs.default_folder(task, algorithm, chosen) if out is None else Path(out).expanduser()
-    run = Run(folder, task, algorithm, chosen, game, game.env.version, learner.budget.steps)
+    if (folder / runs.MANIFEST).exists():
+        growth = runs.read_manifest(folder).batch_growth
+    else:
+        growth = batches.growth_for_device(task, algorithm, game, len(chosen)) if fit_device else 1
+    task = batches.grown(task, algorithm, growth)
+    learner = task.make_learner(algorithm, game)
+    run = Run(folder, task, algorithm, chosen, game, game.env.version, learner.budget.steps, growth)
+    _hosts.check_same(
+        [runs.identity(task, algorithm, chosen, run.env_version), runs.steps_saved(run)],
+        "The processes differ in their settings or in the checkpoints that they see. Give each "
+        "the same command, and a folder on a shared file system.",
+    )
     _check_folder(run, recording)
     if run.shield and run.checkpoints.steps():
         run = _with_stored_shield(run)
@@ -42,19 +60,26 @@ def plan_run(
     return run
 
 
-def complete_run(run: Run, recording: Recording, observer: Observer) -> None:
-    """Do whichever of training and evaluation the folder still lacks."""
-    with storage.sole_writer(run.path):
-        _check_folder(run, recording)  # another process may have claimed it since the plan
-        if runs.is_finished(run):
-            return
-        if not runs.is_trained(run):
-            train_run(run, recording, observer)
+def complete_runs(group: Sequence[Run], recording: Recording, observer: Observer) -> None:
+    """Do whichever of training and evaluation the folders still lack.
 
-        observer.stage("Evaluating")
-        start = time.perf_counter()
-        evaluation = run.measure(run.task.evaluation)  # as saved, not as in memory
-        runs.write_evaluation(run, evaluation, time.perf_counter() - start)
+    The runs must differ in `NUMBERS` alone. Those that have come equally far train side by side.
+    """
+    with contextlib.ExitStack() as locks:
+        for run in group:
+            locks.enter_context(_hosts.held_by_leader(storage.sole_writer(run.path)))
+            _check_folder(run, recording)  # another process may have claimed it since the plan
+        untrained = [run for run in group if not (runs.is_finished(run) or runs.is_trained(run))]
+        reached = [runs.steps_saved(run) for run in untrained]
+        for steps in sorted(set(reached)):
+            alike = [run for run, own in zip(untrained, reached, strict=True) if own == steps]
+            train_runs(alike, recording, observer)
+
+        for run in [run for run in group if not runs.is_finished(run)]:
+            observer.stage("Evaluating")
+            start = time.perf_counter()
+            evaluation = run.measure(run.task.evaluation)  # as saved, not as in memory
+            _hosts.by_leader(runs.write_evaluation, run, evaluation, time.perf_counter() - start)
 
 
 def _with_stored_shield(run: Run) -> Run:

@@ -8,7 +8,7 @@ from typing import Any
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxmarl_ltl.envs import Environment
-from jaxmarl_ltl.experiments.benchmark import Workload
+from jaxmarl_ltl.experiments.workloads import Workload
 
 
 def jumanji_workload(name: str, env: Environment) -> Workload | None:
@@ -39,13 +39,11 @@ def jumanji_workload(name: str, env: Environment) -> Workload | None:
         return None
     peer = importlib.import_module("jumanji.wrappers").AutoResetWrapper(peer)
 
-    def read(state: Any, timestep: Any) -> tuple[Any, Any]:
+    def step(key: PRNGKeyArray, state: Any, actions: Array) -> tuple[Any, Any]:
+        state, timestep = peer.step(state, actions)  # its state carries a key of its own
         return state, (timestep.observation, timestep.reward, timestep.last())
 
-    def step(key: PRNGKeyArray, state: Any, actions: Array) -> tuple[Any, Any]:
-        return read(*peer.step(state, actions))  # its state carries a key of its own
-
-    return Workload(lambda key: read(*peer.reset(key)), step, env.num_agents, env.num_actions)
+    return Workload(lambda key: peer.reset(key)[0], step, env.num_agents, env.num_actions)
 
 
 def _foraging(env: Any) -> Any:

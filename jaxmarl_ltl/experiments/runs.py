@@ -13,10 +13,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._devices import devices
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
 from jaxmarl_ltl.experiments import storage
@@ -36,6 +36,7 @@ MODEL = "model.npz"
 SHIELD = "shield.json"
 CURVES = "curves.csv"
 TIMINGS = "timings.json"
+TRACE = "trace"
 _REPORT = "satisfaction_report.json"
 _AUTOMATA = ("automata", "safety_automata")
 
@@ -51,6 +52,7 @@ class Run:
     game: Game
     env_version: int
     env_steps: int  # per seed
+    batch_growth: int = 1  # by which an accelerator enlarged the task's batch
 
     def __repr__(self) -> str:
         return f"Run({self.task.name}, {self.algorithm}, seeds={self.seeds}, path='{self.path}')"
@@ -180,6 +182,7 @@ def read_manifest(folder: Path) -> Run:
             task.make_game(**stored),
             manifest["env_version"],
             manifest["env_steps"],
+            manifest.get("batch_growth", 1),
         )
 
 
@@ -198,6 +201,10 @@ def default_folder(task: Task, algorithm: str, seeds: Sequence[int]) -> Path:
     return Path("exports", task.name, algorithm, hashlib.sha256(text.encode()).hexdigest()[:12])
 
 
+def steps_saved(run: Run) -> int:
+    return max(run.checkpoints.steps(), default=0)
+
+
 def is_trained(run: Run) -> bool:
     return run.env_steps in run.checkpoints.steps()
 
@@ -208,7 +215,7 @@ def is_finished(run: Run) -> bool:
 
 def write_manifest(run: Run) -> None:
     packages = ("jaxmarl-ltl", "jax", "flax", "optax", "orbax-checkpoint")
-    device = jax.devices()[0]
+    device = devices()[0]
     manifest = {
         "format": FORMAT,
         "task": run.task.to_json(),
@@ -216,10 +223,15 @@ def write_manifest(run: Run) -> None:
         "seeds": run.seeds,
         "env_version": run.env_version,
         "env_steps": run.env_steps,
+        "batch_growth": run.batch_growth,
         **{name: list(map(dataclasses.asdict, getattr(run.game, name))) for name in _AUTOMATA},
         "versions": {"python": platform.python_version()}
         | {package: importlib.metadata.version(package) for package in packages},
-        "device": {"platform": device.platform, "kind": device.device_kind},
+        "device": {
+            "platform": device.platform,
+            "kind": device.device_kind,
+            "count": len(devices()),
+        },
     }
     if isinstance(run.game.env, ModelEnv):
         storage.write_bytes(run.path / MODEL, archive.as_bytes(run.game.env.explicit))

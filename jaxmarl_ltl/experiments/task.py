@@ -96,7 +96,10 @@ def section_types(env_name: str) -> dict[str, type[Settings]]:
 
 @dataclass(frozen=True)
 class Task:
-    """One field for each section of a task file."""
+    """One field for each section of a task file.
+
+    `chosen` names the settings that come from the user or a preset, and not from a default.
+    """
 
     name: str
     env_name: str
@@ -110,6 +113,7 @@ class Task:
     nashq: NashSettings
     evaluation: EvaluationSettings
     shield: ShieldSettings
+    chosen: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Task":
@@ -133,7 +137,7 @@ class Task:
         return cls(name, name, None, game.env, **sections)
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {name: x for name, x in dataclasses.asdict(self).items() if name != "chosen"}
 
     @property
     def observation(self) -> str | None:

@@ -57,6 +57,7 @@ class TaskFile:
     aliases: tuple[str, ...]
     layers: tuple[tuple[str | None, Layer], ...]  # each for one algorithm, or for None, all
     presets: dict[str, tuple[Layer, ...]]
+    shipped: int = 0  # how many of the layers come with the library
 
 
 def load_task(
@@ -97,7 +98,10 @@ def load_task(
     if unshielded and (idle := layers[-1].get("shield", {}).keys() - {"kind"}):
         raise UserError(f"'{min(idle)}' is a setting of [shield], and {algorithm} has none here.")
     name = name or f"{file.env_name}/{path.stem}"
-    return Task.from_json({"name": name, "env_name": file.env_name, "preset": preset, **merged})
+    built = Task.from_json({"name": name, "env_name": file.env_name, "preset": preset, **merged})
+    own = layers[sum(owner in (None, algorithm) for owner, _ in file.layers[: file.shipped]) :]
+    chosen = frozenset(key for layer in own for table in layer.values() for key in table)
+    return dataclasses.replace(built, chosen=chosen)
 
 
 def _keep_name_true(algorithm: str, overrides: Layer) -> None:
@@ -148,7 +152,7 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
 
 def _model_task(path: Path) -> TaskFile:
     layer: Layer = {"parameters": {"model": str(path)}, "training": {"steps": 300_000}}
-    return TaskFile(MODEL_ENV, "", (), ((None, layer),), {})
+    return TaskFile(MODEL_ENV, "", (), ((None, layer),), {}, shipped=1)
 
 
 @functools.cache
@@ -209,9 +213,9 @@ def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ..
     if isinstance(model := own.get("parameters", {}).get("model"), str):
         own["parameters"]["model"] = str(path.parent / Path(model).expanduser())
     layers = (*base.layers, (None, own), *by_algorithm)
-    return TaskFile(
-        base.env_name, header.get("description", ""), header.get("aliases", ()), layers, presets
-    )
+    shipped = len(layers) if path in shipped_tasks().values() else base.shipped
+    about = header.get("description", ""), header.get("aliases", ())
+    return TaskFile(base.env_name, *about, layers, presets, shipped)
 
 
 def _preset_layers(name: str, value: Any, kinds: Kinds) -> list[Layer]:

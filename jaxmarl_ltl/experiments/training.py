@@ -1,20 +1,24 @@
 """Training into a run folder: checkpoints, curves, and stopping and resuming."""
 
 import contextlib
-import signal
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
+import jax
+import numpy as np
+
+from jaxmarl_ltl import _hosts
+from jaxmarl_ltl._devices import ENVS, SEEDS, devices, fetch
 from jaxmarl_ltl._settings import Between, Count, NonNegative, Settings
 from jaxmarl_ltl.errors import TrainingError, UserError
 from jaxmarl_ltl.experiments import runs, storage
 from jaxmarl_ltl.experiments.curves import CurveFile, TensorBoard, import_tensorboard
 from jaxmarl_ltl.experiments.runs import Run
+from jaxmarl_ltl.experiments.signals import deferred_signals
 from jaxmarl_ltl.learners import memory
-from jaxmarl_ltl.learners.loop import CurvePoint, Progress, Trainer
+from jaxmarl_ltl.learners.loop import CurvePoint, Diverged, Progress, Trainer
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,16 @@ class Recording(Settings):
     checkpoint_seconds: NonNegative = 300
     checkpoint_steps: Annotated[int, Between(1)] | None = None
     tensorboard: bool = False
+    profile: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.tensorboard:
             import_tensorboard()
+
+
+class RunDiverged(TrainingError):
+    run: Run
 
 
 class Observer:
@@ -39,6 +48,9 @@ class Observer:
     def stage(self, name: str) -> None:
         """Compiling, resuming or evaluating has begun, or training has been stopped."""
 
+    def began(self, run: Run) -> None:
+        """The points that follow are this run's, with those of any that train beside it."""
+
     def trained(self, point: CurvePoint) -> None:
         """The learning curve has a new point."""
 
@@ -46,111 +58,145 @@ class Observer:
         """Each deviation has trained for this many steps."""
 
 
-def train_run(run: Run, recording: Recording, observer: Observer) -> None:
-    """Train from the newest checkpoint, if there is one, to the last. The caller holds the lock."""
-    observer.stage("Compiling")
-    start = time.perf_counter()
-    trainer = Trainer(run.learner, run.seeds)
-    memory.check_fits(trainer.peak_bytes)
-    if saved := max(run.checkpoints.steps(), default=0):
-        observer.stage(f"Resuming from {saved:,} steps")
-        progress, seconds = _restore(run, saved, trainer)
-    else:
-        runs.write_manifest(run)
-        progress, seconds = trainer.start(), {"compile": 0.0, "train": 0.0}
-    seconds["compile"] += time.perf_counter() - start
+def train_runs(group: Sequence[Run], recording: Recording, observer: Observer) -> None:
+    """Train from the newest checkpoint, if there is one, to the last. The caller holds the locks.
 
-    saver = _Saver(run, recording, saved, seconds)
-    with _deferred_signals() as received, contextlib.closing(saver):
+    The runs share a program: they differ in `NUMBERS` alone, and have come equally far.
+    """
+    first, start = group[0], time.perf_counter()
+    observer.began(first)
+    observer.stage("Compiling")
+    trainer = Trainer(first.learner, first.seeds, tuple(run.learner.settings for run in group))
+    memory.check_fits(trainer.peak_bytes)
+    if len(devices()) > 1:
+        observer.stage(_describe_layout(trainer))
+    if saved := runs.steps_saved(first):
+        observer.stage(f"Resuming from {saved:,} steps")
+        parts, seconds = zip(*(_restore(run, saved, trainer) for run in group), strict=True)
+        progress = trainer.placed(jax.tree.map(lambda *each: np.concatenate(each), *parts))
+    else:
+        for run in group:
+            _hosts.by_leader(runs.write_manifest, run)
+        _hosts.check_same(
+            (first.path / runs.MANIFEST).exists(),
+            f"Every process must see {first.path}. Choose a folder on a shared file system.",
+        )
+        progress, seconds = trainer.start(), ({"compile": 0.0, "train": 0.0},)
+    seconds[0]["compile"] += time.perf_counter() - start
+
+    saver = _Saver(group, recording, saved, seconds[0])
+    chunks = trainer.run(progress, recording.checkpoint_steps)
+    if recording.profile and _hosts.is_leader():
+        chunks = _with_first_traced(chunks, first, observer)
+    with deferred_signals() as received, contextlib.closing(saver):
         try:
-            for current, env_steps, point in trainer.run(progress, recording.checkpoint_steps):
+            for current, env_steps, point in chunks:
                 if point:
                     saver.add(point)
                     observer.trained(point)
-                if received or saver.is_due(env_steps):
-                    saver.save(current, env_steps)
-                if received:
+                stop, due = _hosts.anywhere(bool(received), saver.is_due(env_steps))
+                if stop or due:
+                    saver.save(fetch(current), env_steps)
+                if stop:
                     observer.stage(f"Stopped and saved at {env_steps:,} steps. Resume to go on.")
-                    return
+                    break
         except TrainingError as error:
             kept = f" The checkpoint at {saver.saved:,} steps is kept." if saver.saved else ""
-            raise TrainingError(f"{error}{kept}") from error.__cause__
+            if not isinstance(error, Diverged):
+                raise TrainingError(f"{error}{kept}") from error.__cause__
+            named = RunDiverged(f"{error}{kept}")
+            named.run = group[error.member // len(first.seeds)]
+            raise named from None
+    if stop:
+        raise KeyboardInterrupt  # another process got the signal
+
+
+def _describe_layout(trainer: Trainer) -> str:
+    seeds, envs = (trainer.mesh.shape[axis] if trainer.mesh else 1 for axis in (SEEDS, ENVS))
+    return (
+        f"Using {seeds * envs} of {len(devices())} devices: seeds in {seeds} equal parts, and "
+        f"environments in {envs}"
+    )
+
+
+def _with_first_traced(chunks: Iterator[Any], run: Run, observer: Observer) -> Iterator[Any]:
+    """The first chunk is one update. A whole training would fill gigabytes with its like."""
+    folder = run.path / runs.TRACE
+    with jax.profiler.trace(folder, create_perfetto_trace=True):
+        first = next(chunks)
+    observer.stage(f"A trace of one update is in {folder}")
+    yield first
+    yield from chunks
 
 
 def _restore(run: Run, env_steps: int, trainer: Trainer) -> tuple[Progress, dict[str, float]]:
+    def own(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((len(run.seeds), *x.shape[1:]), x.dtype)
+
     try:
-        return run.checkpoints.restore(env_steps, trainer.shapes)
+        return run.checkpoints.restore(env_steps, jax.tree.map(own, trainer.shapes))
     except UserError as error:
         earlier = run.checkpoints.steps()[-2:-1]
         fallback = f"resume from {earlier[0]:,} steps" if earlier else "start again"
         raise UserError(f"{error} Nothing was changed. To {fallback}, move it away.") from None
 
 
-class _Saver:
-    def __init__(
-        self, run: Run, recording: Recording, saved: int, seconds: dict[str, float]
-    ) -> None:
-        self.run, self.recording, self.saved, self.seconds = run, recording, saved, seconds
-        members = run.seeds, run.game.agents
+class _Folder:
+    """One run's files, and which places on the seed axis are its own."""
+
+    def __init__(self, run: Run, number: int, recording: Recording, saved: int) -> None:
+        self.run, self.keep, members = run, recording.keep, (run.seeds, run.game.agents)
+        self.own = slice(number * len(run.seeds), (number + 1) * len(run.seeds))
         self.curves = CurveFile(run.path / runs.CURVES, *members, up_to=saved)
         self.board = None
-        if recording.tensorboard:
+        if recording.tensorboard and _hosts.is_leader():
             self.board = TensorBoard(run.path / "tensorboard", *members)
-        self.since = time.perf_counter()
 
     def add(self, point: CurvePoint) -> None:
-        self.curves.add(point)
+        self.curves.add(own := point.part(self.own))
         if self.board:
-            self.board.add(point)
+            self.board.add(own)
 
-    def is_due(self, env_steps: int) -> bool:
-        every = self.recording.checkpoint_steps or self.run.env_steps
-        waited = time.perf_counter() - self.since >= self.recording.checkpoint_seconds
-        return waited or env_steps == self.run.env_steps or env_steps // every > self.saved // every
-
-    def save(self, progress: Progress, env_steps: int) -> None:
+    def save(self, progress: Progress, env_steps: int, seconds: dict[str, float]) -> None:
         """The checkpoint follows the files that go with it, since it marks them as complete."""
-        self.seconds["train"] += time.perf_counter() - self.since
+        run = self.run
         try:
             self.curves.write()
-            storage.write_json(self.run.path / runs.TIMINGS, self.seconds)
-            self.run.checkpoints.save(env_steps, progress, self.seconds)
+            storage.write_json(run.path / runs.TIMINGS, seconds)
+            run.checkpoints.save(env_steps, jax.tree.map(lambda x: x[self.own], progress), seconds)
         except (OSError, ValueError) as error:  # Orbax reports a failed write as the latter
             cause = getattr(error, "strerror", None) or str(error).splitlines()[0][:200]
             raise TrainingError(
-                f"Cannot save {self.run.path} at {env_steps:,} steps ({cause}). Is the disk full?"
+                f"Cannot save {run.path} at {env_steps:,} steps ({cause}). Is the disk full?"
             ) from error
-        self.run.checkpoints.keep_newest(self.recording.keep)
+        run.checkpoints.keep_newest(self.keep)
+
+
+class _Saver:
+    def __init__(
+        self, group: Sequence[Run], recording: Recording, saved: int, seconds: dict[str, float]
+    ) -> None:
+        self.recording, self.saved, self.seconds = recording, saved, seconds
+        self.budget = group[0].env_steps
+        self.folders = [_Folder(run, i, recording, saved) for i, run in enumerate(group)]
+        self.since = time.perf_counter()
+
+    def add(self, point: CurvePoint) -> None:
+        for folder in self.folders:
+            folder.add(point)
+
+    def is_due(self, env_steps: int) -> bool:
+        every = self.recording.checkpoint_steps or self.budget
+        waited = time.perf_counter() - self.since >= self.recording.checkpoint_seconds
+        return waited or env_steps == self.budget or env_steps // every > self.saved // every
+
+    def save(self, progress: Progress, env_steps: int) -> None:
+        self.seconds["train"] += time.perf_counter() - self.since
+        for folder in self.folders:
+            _hosts.by_leader(folder.save, progress, env_steps, self.seconds)
         self.saved, self.since = env_steps, time.perf_counter()
 
     def close(self) -> None:
-        if self.board:
-            self.board.close()
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Note a Ctrl-C or SIGTERM, and let it take its course afterwards. A second acts at once."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    in_charge = threading.current_thread() is threading.main_thread()
-    usual = {n: signal.getsignal(n) for n in numbers if in_charge}
-    usual = {n: handler for n, handler in usual.items() if handler not in (None, signal.SIG_IGN)}
-
-    def reinstate() -> None:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-
-    def note(number: int, _: object) -> None:
-        received.append(number)
-        reinstate()
-
-    for number in usual:
-        signal.signal(number, note)
-    try:
-        yield received
-    finally:
-        reinstate()
-    if received:
-        signal.raise_signal(received[0])
-        raise KeyboardInterrupt  # the program's own handler returned, but the run is unfinished
+        for folder in self.folders:
+            if folder.board:
+                folder.board.close()

@@ -111,8 +111,9 @@ def collect(
 
     # One large draw costs far less than two small ones in every step.
     keys = jax.random.split(key, (len(episodes.returns), steps, 2)).swapaxes(0, 1)
+    step_all: Callable[..., tuple[Episodes, Any]] = jax.vmap(step_one)
     with jax.named_scope("rollout"):
-        episodes, (window, totals) = jax.lax.scan(jax.vmap(step_one), episodes, keys)
+        episodes, (window, totals) = jax.lax.scan(step_all, episodes, keys)
     return episodes, window, jax.tree.map(lambda x: x.sum(axis=(0, 1)), totals)
 
 

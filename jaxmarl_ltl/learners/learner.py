@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -77,6 +77,9 @@ class TrainingState:
     key_data: UInt32[Array, "2"]  # fixed; each update folds its number in
     updates: Int[Array, ""]
     bandit: BanditState | None = struct.field(default=None, kw_only=True)
+
+    env_axes: ClassVar[dict[str, int]] = {"episodes": 0}
+    """The fields that have an axis of environments, and which it is."""
 
     def update_keys(self, count: int) -> PRNGKeyArray:
         root = jax.random.wrap_key_data(self.key_data, impl="threefry2x32")

@@ -1,6 +1,6 @@
 """The training loop: all seeds in one compiled program, with the host waking between chunks."""
 
-import time
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,14 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxmarl_ltl._devices import SEEDS, fetch, mesh_for, place, sharding, tracing_for
 from jaxmarl_ltl._random import Stream, stream_key
 from jaxmarl_ltl.errors import TrainingError
 from jaxmarl_ltl.games.masks import FAULT
 from jaxmarl_ltl.learners import memory
+from jaxmarl_ltl.learners.layout import state_shardings
 from jaxmarl_ltl.learners.learner import PROFILE, Learner, Metrics
+from jaxmarl_ltl.learners.pacing import Pace
+from jaxmarl_ltl.learners.settings import LearnerSettings
 
 _CURVE_POINTS = 100
-_SECONDS_PER_CHUNK = 1.0  # how long a progress bar or a request to stop waits
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,9 @@ class CurvePoint:
     env_steps: int
     values: dict[str, np.ndarray]
 
+    def part(self, members: slice) -> "CurvePoint":
+        return CurvePoint(self.env_steps, {name: x[members] for name, x in self.values.items()})
+
 
 class Progress(NamedTuple):
     """All that training carries, with a leading seed axis. Chunks can end anywhere, unnoticed."""
@@ -35,22 +41,61 @@ class Progress(NamedTuple):
     sums: Metrics  # since the last point of the curve
 
 
-class Trainer:
-    """A learner's compiled program for some seeds. Building it allocates nothing."""
+class Diverged(TrainingError):
+    """`member` is the place, on the seed axis, of the first whose numbers are not finite."""
 
-    def __init__(self, learner: Learner, seeds: Sequence[int]) -> None:
-        self.budget, self._seeds = learner.budget, np.array(seeds, np.int32)
-        self._init = jax.jit(jax.vmap(lambda s: learner.init(stream_key(s, Stream.TRAINING))))
-        self._update = jax.jit(jax.vmap(learner.update))  # jitted, so that it is traced only once
-        self.shapes = Progress(*self._update.eval_shape(self._init.eval_shape(self._seeds)))
-        self._chunk = jax.jit(self._advance, donate_argnums=0).lower(self.shapes, 0).compile()
+    member = 0
+
+
+class Trainer:
+    """A learner's compiled program for some seeds, on the devices in use. It holds no state.
+
+    `variants` are settings that differ from the learner's in `NUMBERS` alone. Each is trained
+    with every seed, and the seed axis then has the first variant's seeds first.
+    """
+
+    def __init__(
+        self, learner: Learner, seeds: Sequence[int], variants: Sequence[LearnerSettings] = ()
+    ) -> None:
+        numbers = [variant.numbers() for variant in variants or [learner.settings]]
+        self._learner, self.budget = learner, learner.budget
+        self._seeds = np.tile(np.array(seeds, np.int32), len(numbers))
+        self.mesh = mesh_for(len(self._seeds), self.budget.num_envs)
+        by_seed = sharding(self.mesh, SEEDS)
+        columns = jax.tree.map(lambda *x: np.repeat(x, len(seeds)).astype(np.float32), *numbers)
+        self._numbers = place(columns, by_seed)
+
+        with tracing_for(self.mesh):
+            self._init = jax.jit(jax.vmap(self._init_one))
+            self._update = jax.jit(jax.vmap(self._update_one))  # jitted, to be traced only once
+            states = self._init.eval_shape(self._seeds)
+            self.shapes = Progress(*self._update.eval_shape(states, self._numbers))
+            whole: Any = sharding(self.mesh)
+            self._layout = Progress(state_shardings(self.mesh, states), whole)
+            layout: dict[str, Any] = {
+                "in_shardings": (self._layout, by_seed, None),
+                "out_shardings": (self._layout, whole),
+            }
+            advance = jax.jit(self._advance, donate_argnums=0, **layout if self.mesh else {})
+            self._chunk = advance.lower(self.shapes, self._numbers, 0).compile()
 
     @property
     def peak_bytes(self) -> int | None:
+        """On each device."""
         return memory.peak_bytes(self._chunk)
 
     def start(self) -> Progress:
-        return jax.block_until_ready(Progress(self._init(self._seeds), self._no_sums()))
+        with tracing_for(self.mesh):
+            states = jax.jit(self._init, out_shardings=self._layout.state)(self._seeds)
+        return jax.block_until_ready(Progress(states, self._no_sums()))
+
+    def placed(self, progress: Progress) -> Progress:
+        """From host arrays, whichever devices they were taken from."""
+        return place(progress, self._layout)
+
+    def advance(self, progress: Progress, updates: int) -> tuple[Progress, Array]:
+        """The progress after that many updates, and whether each seed is still finite."""
+        return self._chunk(progress, self._numbers, updates)
 
     def run(
         self, progress: Progress, pause_every: int | None = None
@@ -60,30 +105,38 @@ class Trainer:
         A progress is valid until the next is asked for. A chunk ends at each multiple of
         `pause_every` steps, rounded up to a whole update.
         """
-        budget, done, size = self.budget, int(progress.state.updates[0]), 1
+        budget, done, pace = self.budget, int(fetch(progress.state.updates)[0]), Pace()
         spacing = max(1, budget.updates // _CURVE_POINTS)
         while done < budget.updates:
             last_point = done - done % spacing
             next_point = min(last_point + spacing, budget.updates)
-            end = min(done + size, next_point, self._next_pause(done, pause_every))
-            start = time.perf_counter()
-            progress, finite = self._chunk(progress, end - done)
-            sums, env_steps = jax.device_get(progress.sums), end * budget.steps_per_update
-            size = max(1, int((end - done) * _SECONDS_PER_CHUNK / (time.perf_counter() - start)))
+            end = min(done + pace.updates, next_point, self._next_pause(done, pause_every))
+            with pace.timing(end - done):
+                progress, finite = self.advance(progress, end - done)
+                sums, finite = fetch((progress.sums, finite))
+            env_steps = end * budget.steps_per_update
             self._check(sums, np.asarray(finite), env_steps)
 
             done, point = end, None
             if done == next_point:
-                profile = jax.device_get(progress.state.params.get(PROFILE))
+                profile = fetch(progress.state.params.get(PROFILE))
                 point = CurvePoint(env_steps, _means(sums, done - last_point, profile))
                 progress = Progress(progress.state, self._no_sums())
             yield progress, env_steps, point
 
-    def _advance(self, progress: Progress, updates: Array) -> tuple[Progress, Array]:
+    def _init_one(self, seed: Array) -> Any:
+        return self._learner.init(stream_key(seed, Stream.TRAINING))
+
+    def _update_one(self, state: Any, numbers: dict[str, Array]) -> tuple[Any, Metrics]:
+        learner: Any = self._learner
+        settings = learner.settings.with_numbers(numbers)
+        return dataclasses.replace(learner, settings=settings).update(state)
+
+    def _advance(self, progress: Progress, numbers: Any, updates: Array) -> tuple[Progress, Array]:
         """The number of updates is an argument, so that no length of chunk needs a new program."""
 
         def body(_: Array, progress: Progress) -> Progress:
-            state, metrics = self._update(progress.state)
+            state, metrics = self._update(progress.state, numbers)
             return Progress(state, jax.tree.map(jnp.add, progress.sums, metrics))
 
         progress = jax.lax.fori_loop(0, updates, body, progress)
@@ -92,7 +145,8 @@ class Trainer:
         return progress, jnp.stack(finite).all(axis=0)
 
     def _no_sums(self) -> Metrics:
-        return jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.shapes.sums))
+        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.shapes.sums)
+        return place(zeros, self._layout.sums)
 
     def _next_pause(self, done: int, every: int | None) -> int:
         if every is None:
@@ -109,10 +163,12 @@ class Trainer:
                 "needs one."
             )
         if not finite.all():
-            raise TrainingError(
+            error = Diverged(
                 f"Training diverged within {env_steps:,} steps, on seed {self._seeds[~finite][0]}: "
                 "a loss or a parameter is not finite. Try a lower learning_rate or smaller rewards."
             )
+            error.member = int(finite.argmin())
+            raise error
 
 
 def _means(sums: Metrics, updates: int, profile: np.ndarray | None) -> dict[str, np.ndarray]:

@@ -7,18 +7,27 @@ from typing import Any
 
 import jax
 
+from jaxmarl_ltl._devices import devices
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.learners.learner import Learner
 
+_HEADROOM = 16  # networks widen stored bytes to floats, and keep their activations
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def least_bytes(learner: Learner, seeds: int) -> int:
-    """The training states and one update's observations: a lower bound that compiles nothing."""
+    """A device's share of the training states and of one update's observations: a lower bound
+    that compiles nothing."""
     key = jax.eval_shape(jax.random.key, 0)
     observation = jax.eval_shape(learner.game.reset, key)[1].obs
     window = learner.budget.steps_per_update * _size(observation)
-    return seeds * (_size(jax.eval_shape(learner.init, key)) + window)
+    return seeds * (_size(jax.eval_shape(learner.init, key)) + window) // len(devices())
+
+
+def room_for(learner: Learner, seeds: int) -> int | None:
+    """How many such trainings a device should take, and at least one. None if that is unknown."""
+    limit = device_bytes()
+    return limit and max(1, limit // (_HEADROOM * least_bytes(learner, seeds)))
 
 
 def peak_bytes(program: jax.stages.Compiled) -> int | None:
@@ -40,7 +49,7 @@ def check_fits(needed: int | None) -> None:
 
 def device_bytes() -> int | None:
     """An accelerator's memory; for a CPU, the machine's or its container's. None if unknown."""
-    if limit := (jax.devices()[0].memory_stats() or {}).get("bytes_limit"):
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
     limits = []
     with contextlib.suppress(AttributeError, ValueError):

@@ -5,7 +5,7 @@ import functools
 import math
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,8 @@ class PPOState(TrainingState):
     optimiser: Any
     critic_memory: Memory
     constraint: Any = None  # a constrained learner's
+
+    env_axes: ClassVar[dict[str, int]] = {"episodes": 0, "critic_memory": 0}
 
 
 @struct.dataclass

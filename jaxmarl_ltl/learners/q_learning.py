@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,8 @@ class QState(TrainingState):
     optimiser: Any
     target_params: Any
     replay: Stored
+
+    env_axes: ClassVar[dict[str, int]] = {"episodes": 0, "replay": 1}
 
 
 @dataclass(frozen=True)

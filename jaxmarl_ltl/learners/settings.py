@@ -1,7 +1,9 @@
 """Hyperparameters: the `[ppo]`, `[q]` and `[nashq]` sections of a task."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from jaxmarl_ltl._settings import Between, Count, NonNegative, Probability, Settings
 from jaxmarl_ltl.errors import UserError
@@ -10,6 +12,14 @@ from jaxmarl_ltl.learners.networks import Activation
 Whole = Annotated[int, Between(0, 2**31 - 1)]
 Positive = Annotated[float, Between(1e-12)]
 Selection = Literal["payoff_dominant", "first"]
+
+NUMBERS = (
+    *("learning_rate", "gamma", "max_grad_norm", "cost_limit", "multiplier_rate"),
+    *("gae_lambda", "clip", "value_weight", "entropy_weight", "final_entropy_weight"),
+    *("pr2_lambda", "cost_gae_lambda", "kl_radius", "cpo_damping"),
+    *("q_lambda", "target_rate", "final_epsilon", "exploration_share", "counterfactual_share"),
+)
+"""The settings that decide no shape and no branch, so that one program serves all their values."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +67,16 @@ class LearnerSettings(Settings):
         super().__post_init__()
         if self.recurrent and not self.hidden:
             raise UserError("'recurrent' makes the last hidden layer a GRU, but 'hidden' is empty.")
+
+    def numbers(self) -> dict[str, float]:
+        """Those of `NUMBERS` that are set."""
+        return {name: x for name in NUMBERS if (x := getattr(self, name, None)) is not None}
+
+    def with_numbers(self, numbers: Mapping[str, Any]) -> Self:
+        """The values may be traced, and so are not checked."""
+        changed = copy.copy(self)
+        vars(changed).update(numbers)
+        return changed
 
 
 @dataclass(frozen=True, kw_only=True)

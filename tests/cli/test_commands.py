@@ -73,8 +73,11 @@ def test_automaton_as_a_picture(cli):
         assert (0xBF, 0xE3, 0xC6, 255) in {colour for _, colour in picture.getcolors(10**6)}
 
 
+QUICK = ["--seconds", "0.001", "--repeats", "1"]
+
+
 def test_bench_prints_only_json_although_the_peer_is_noisy():
-    arguments = ["bench", "stag_hunt", "--envs", "4", "--steps", "2", "--repeats", "1", "--json"]
+    arguments = ["bench", "stag_hunt", "--stages", "monitored", "--envs", "4", *QUICK, "--json"]
     done = subprocess.run(
         [sys.executable, "-m", "jaxmarl_ltl", *arguments], capture_output=True, check=True
     )
@@ -83,11 +86,20 @@ def test_bench_prints_only_json_although_the_peer_is_noisy():
     assert ours["yardsticks"] == pytest.approx(ours[basis] / peer[basis])
 
 
-def test_bench_without_the_peer(cli, monkeypatch):
+def test_bench_times_each_stage_and_size_without_the_peer(cli, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "jaxmarl", None)
-    output = cli("bench", "stag_hunt", "--envs", "4", "--steps", "2", "--repeats", "1")
+    stages = ["--stages", "dynamics", "shielded", "iql", "shielded_ippo", "--envs", "2", "200"]
+
+    output = cli("bench", "stag_hunt", *stages, *QUICK, "--plot", "a.png", "--profile", "traces")
+
+    *rows, refusal = output.out.splitlines()[3:]
+    rows = [row.split() for row in rows]
     assert "pip install jaxmarl" in output.err
-    assert output.out.splitlines()[-1].split()[:3] == ["stag_hunt/sustained_stag", "2", "flat"]
+    assert [row[3:5] for row in rows] == [[s, n] for n in ("2", "200") for s in ("dynamics", "iql")]
+    assert int(rows[2][-1].replace(",", "")) > 10 * int(rows[0][-1].replace(",", ""))
+    assert "shielded_ippo" in refusal
+    assert Image.open(tmp_path / "a.png").width > 400
+    assert len(list(tmp_path.glob("traces/**/perfetto_trace.json.gz"))) == 4
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -129,6 +141,13 @@ def test_help(cli, command):
         (["automaton", "a", "--trace", "{a}"], "Cannot read '{a}'"),
         (["automaton", "a", "--picture", "dfa.doc"], "picture format"),
         (["automaton", "a", "--picture", "absent/dfa.png"], "Cannot write"),
+        (["bench", "--stages", "dinamics"], "Did you mean 'dynamics'?"),
+        (["run", "coins", "--devices", "99"], "99 devices were asked for, and JAX finds 1"),
+        (["run", "coins", "--processes", "2"], "Give all of --coordinator"),
+        (["sweep", "coins"], "Give --vary once for each"),
+        (["sweep", "coins", "--vary", "gama=1,2"], "Did you mean 'gamma'?"),
+        (["sweep", "coins", "--vary", "gamma=0.9,2"], "'gamma' must be at most 1"),
+        (["sweep", "coins", "--vary", "gamma=1,1.0"], "Give each value once"),
         (["bench", "--envs", "0"], "'envs' must be at least 1"),
     ],
     ids=lambda value: " ".join(value)[:50] if isinstance(value, list) else "",

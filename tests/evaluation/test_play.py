@@ -64,7 +64,7 @@ def test_results_depend_on_the_seed_and_not_on_batching(monkeypatch):
 
     whole, other = patterns(0), patterns(1)
     monkeypatch.setattr(play, "_LANES", 7)
-    monkeypatch.setattr(play, "_EPISODES_PER_CALL", 99)
+    monkeypatch.setattr(play, "_EPISODES_PER_LANE", 14)
     monkeypatch.setattr(play, "_play", jax.jit(lambda *a, f=play._play.__wrapped__: f(*a)))
 
     assert patterns(0) == whole != other

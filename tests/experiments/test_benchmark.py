@@ -1,15 +1,16 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
-from jaxmarl_ltl.experiments.benchmark import Workload, _Rollout
+import jaxmarl_ltl as jl
+from jaxmarl_ltl.experiments.benchmark import Stepping
+from jaxmarl_ltl.experiments.workloads import Workload, env_workload, game_workload
 
 
 def counting(output):
     """Each episode counts the actions that it is given."""
     return Workload(
-        reset=lambda key: (jnp.zeros(7, jnp.int32), jnp.full(3, output)),
+        reset=lambda key: jnp.zeros(7, jnp.int32),
         step=lambda key, counts, actions: (counts.at[actions].add(1), jnp.full(3, output)),
         num_agents=2,
         num_actions=7,
@@ -19,11 +20,29 @@ def counting(output):
 def test_every_step_is_taken_with_uniform_actions_that_depend_on_the_output():
     counts = []
     for output in (0, 1):
-        rollout = _Rollout(counting(output), envs=50, steps=40)
-        before = rollout.carry[0]
-        rollout.time(jax.random.key(1))
-        counts.append(np.sum(rollout.carry[0] - before, axis=0))
+        stepping = Stepping(counting(output), envs=50)
+        stepping.run(1)  # which has no output to go by yet
+        before = np.array(stepping.carry[0])
+        stepping.run(15)
+        stepping.run(25)
+        counts.append(np.sum(stepping.carry[0] - before, axis=0))
 
     assert counts[0].sum() == 50 * 40 * 2
     assert stats.chisquare(counts[0]).pvalue > 1e-4
     np.testing.assert_array_equal(counts[1], np.roll(counts[0], 1))
+
+
+def test_the_dynamics_stage_takes_the_steps_of_the_monitored_one():
+    game = jl.make("stag_hunt", max_moves=5)
+    alone, monitored = (Stepping(w, envs=4) for w in (env_workload(game.env), game_workload(game)))
+
+    for stepping in (alone, monitored):
+        stepping.run(13)
+
+    assert alone.carry[0].step.tolist() == monitored.carry[0].env.step.tolist() == [3] * 4
+
+
+def test_the_shielded_stage_obeys_its_masks():
+    stepping = Stepping(game_workload(jl.make("flatland", shield="contract")), envs=32)
+    stepping.run(50)
+    assert not stepping.carry[0].shield.fault.any()

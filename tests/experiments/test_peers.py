@@ -21,7 +21,7 @@ def state_of(name, env):
     """The shapes of a peer's state after one step."""
     peer, key = jumanji_workload(name, env), jax.random.key(0)
     actions = np.zeros(peer.num_agents, np.int32)
-    return jax.eval_shape(lambda: peer.step(key, peer.reset(key)[0], actions)[0])
+    return jax.eval_shape(lambda: peer.step(key, peer.reset(key), actions)[0])
 
 
 @needs_jumanji
@@ -45,7 +45,7 @@ def test_peer_starts_over_at_our_step_limit():
             state, (_, _, done) = peer.step(key, state, np.zeros(2, np.int32))
             return state, done
 
-        return jax.lax.scan(step, peer.reset(key)[0], length=6)[1]
+        return jax.lax.scan(step, peer.reset(key), length=6)[1]
 
     assert jax.jit(play)(jax.random.key(0)).tolist() == [False, False, True] * 2
 

@@ -64,7 +64,7 @@ def stopped(tmp_path_factory):
     task = load_task("stag_hunt", None, SETTINGS, "iql_cer")
     run = driver.plan_run(task, "iql_cer", 2, 0, tmp_path_factory.mktemp("stopped"), recording)
     with pytest.raises(KeyboardInterrupt):
-        driver.complete_run(run, recording, PressesCtrlC())
+        driver.complete_runs([run], recording, PressesCtrlC())
     return run
 
 

@@ -26,7 +26,7 @@ def copy(original, tmp_path):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(driver, "train_run", lambda *_: pytest.fail("it trained again"))
+    monkeypatch.setattr(driver, "train_runs", lambda *_: pytest.fail("it trained again"))
 
 
 def repeat(folder, **changes):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
+from jaxmarl_ltl import _batching
 from jaxmarl_ltl._batching import take
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
@@ -116,17 +117,21 @@ def test_the_fifteen_names():
     ],
     ids=str,
 )
-def test_training_lowers_without_callbacks_lapack_or_float64(task, name, settings):
+def test_training_exports_for_cuda_and_tpu_without_callbacks_lapack_or_float64(
+    task, name, settings, monkeypatch
+):
+    monkeypatch.setattr(_batching, "branches_are_cheap", lambda: False)  # as on an accelerator
     learner = jl.make_learner(task, name, **settings)
 
     def train_and_act(key):
         state, _ = learner.update(learner.init(key))
         return state, learner.act(state.params, take(state.episodes.state, 0), key)[0]
 
-    program = jax.jit(train_and_act).trace(jax.random.key_data(KEY))  # a legacy key
-    text = program.lower(lowering_platforms=("cpu", "cuda", "tpu")).as_text()
+    export = jax.export.export(jax.jit(train_and_act), platforms=("cuda", "tpu", "cpu"))
+    program = export(jax.random.key_data(KEY))  # a legacy key
+    text = program.mlir_module()
 
-    assert program.out_info[1].shape == (learner.game.num_agents,)
+    assert program.out_avals[-1].shape == (learner.game.num_agents,)
     for banned in ("callback", "lapack", "xf64>"):  # batched LAPACK calls can deadlock
         assert banned not in text
 

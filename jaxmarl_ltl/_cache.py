@@ -1,0 +1,38 @@
+"""JAX's persistent compilation cache, so that a repeated command compiles nothing."""
+
+import os
+import warnings
+from pathlib import Path
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+_DEFAULTS = {
+    "jax_persistent_cache_min_compile_time_secs": 0.05,
+    "jax_compilation_cache_max_size": 2 * 2**30,  # past it, the least recently used go
+}
+
+
+def cache_compilations(folder: str | os.PathLike[str] | None = None) -> Path | None:
+    """From now on, keep this process's compiled programs on disk, and reuse those found there.
+
+    The default folder is JAX's own setting, or else `jaxmarl-ltl` in the user's cache. Entries
+    are executed, so nobody else may be able to write there. Returns it, or None if it is unusable.
+    """
+    if not jax.config.values["jax_enable_compilation_cache"]:
+        return None
+    if folder is None and (configured := jax.config.values["jax_compilation_cache_dir"]):
+        return Path(configured)
+    try:
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        path = caches / "jaxmarl-ltl" if folder is None else Path(folder).expanduser()
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError) as error:  # the latter if there is no home
+        warnings.warn(f"Compilations will not be cached: {error}", stacklevel=2)
+        return None
+    for name, value in _DEFAULTS.items():
+        if name.upper() not in os.environ:
+            jax.config.update(name, value)
+    compilation_cache.set_cache_dir(str(path.absolute()))
+    compilation_cache.reset_cache()  # JAX decides at its first compilation whether it has one
+    return path
