@@ -40,12 +40,14 @@ def check_env(env: Environment, *, episodes: int = 4, steps: int = 32, seed: int
 
     batched, looped = _play(env, keys, batch=True), _play(env, keys, batch=False)
     _require(_alike(batched, looped), "vmap and a loop over episodes give different results")
-    for t, (_, outcome, observation, mask, global_state) in enumerate(looped, start=1):
+    lengths = np.zeros(episodes, int)  # of the episodes that are going on
+    for _, outcome, observation, mask, global_state in looped:
+        lengths = np.where(outcome.done, 0, lengths + 1)
         _check_observations(env, observation)
         _require(mask.any(axis=-1).all(), "an agent has no legal action")
         _require(np.isfinite(global_state).all(), "the global state is not finite")
         _require(np.isfinite(outcome.rewards).all(), "a reward is not finite")
-        _require(t != env.horizon or outcome.done.all(), "an episode outlasts the horizon")
+        _require(lengths.max() < env.horizon, "an episode outlasts the horizon")
     _check_observations(env, jax.jit(jax.vmap(lambda key: env.observe(env.reset(key))))(keys[0]))
 
     if any(map(env.provides, ["state_key", "reset_support", "noise_support"])):

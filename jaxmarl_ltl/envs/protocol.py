@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -19,6 +20,9 @@ Noise = TypeVar("Noise")
 
 NO_LIMIT = 2**31 - 1
 """The `horizon` of an environment whose step limit is switched off."""
+
+DEFINED: dict[str, type["Environment"]] = {}
+"""The newest subclass of each `module:Class`, so that a name can be resolved with no import."""
 
 
 @struct.dataclass
@@ -73,6 +77,14 @@ class Environment(Settings, ABC, Generic[State, Noise]):
 
     view_parameters: ClassVar[tuple[str, ...]] = ()
     """The parameters that change what agents observe, and nothing else."""
+
+    atom_meanings: ClassVar[Mapping[str, str]] = {}
+    """When each atom is true. In a name, `{agent}` and `{other}` stand for any agent, and any
+    other word in braces for a number."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        DEFINED[f"{cls.__module__}:{cls.__name__}"] = cls
 
     @property
     @abstractmethod
@@ -150,9 +162,10 @@ class Environment(Settings, ABC, Generic[State, Noise]):
         """The legal actions."""
         return jnp.ones((self.num_agents, self.num_actions), bool)
 
-    @abstractmethod
     def global_state(self, state: State) -> Array:
-        """The whole situation, for a central critic."""
+        """The whole situation, for a central critic. By default, all that any agent observes."""
+        views = jax.tree.leaves(self.observe(state))
+        return jnp.concatenate([view.ravel() for view in views], dtype=jnp.float32)
 
     def pack_labels(self, values: Mapping[str, Array]) -> Bool[Array, "atoms"]:
         """Put a labeller's named truth values into the order of `atoms`."""

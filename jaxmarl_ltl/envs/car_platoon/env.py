@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 from jaxmarl_ltl._random import pick, uniforms
 from jaxmarl_ltl._settings import Between
 from jaxmarl_ltl.envs.car_platoon import picture
+from jaxmarl_ltl.envs.car_platoon.glossary import MEANINGS
 from jaxmarl_ltl.envs.car_platoon.labeller import LOCAL_ALPHABET, Labeller
 from jaxmarl_ltl.envs.car_platoon.rules import ACCELERATE, BRAKE, COAST, Road
 from jaxmarl_ltl.envs.car_platoon.state import FRONT, REAR, CarPlatoonState, LeadAction
@@ -37,6 +38,7 @@ class CarPlatoon(Environment[CarPlatoonState, LeadAction]):
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
     labels_its_start: ClassVar[bool] = True
     idle_action: ClassVar[int] = COAST
 

@@ -13,6 +13,7 @@ from jaxmarl_ltl._random import deal, pick, uniform_arrays
 from jaxmarl_ltl._settings import Probability
 from jaxmarl_ltl.envs.chemistry import reactions
 from jaxmarl_ltl.envs.chemistry.appearance import ChemistryAppearance
+from jaxmarl_ltl.envs.chemistry.glossary import MEANINGS
 from jaxmarl_ltl.envs.chemistry.reactions import ACTIVATED, STABLE, SYMBOLS, VARIANTS, Reaction
 from jaxmarl_ltl.envs.chemistry.reactor import Reactor
 from jaxmarl_ltl.envs.chemistry.state import (
@@ -44,11 +45,11 @@ class Chemistry(Gridworld[ChemistryState, ChemistryNoise]):
     after t + 1, during which its carriers are frozen, and pays on t + 2.
     Layout: the `SYMBOLS` of the variant's compounds. There are no walls.
     Chances: that a molecule tries to start a reaction, on the ground and in a vesicle.
-    Atoms: `food_metabolized` and `xy_metabolized`, each also as `player_i_…` and with `_ever`;
-    and the lifecycle atoms.
+    Atoms: see `atom_meanings`.
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
 
     substrate_name: str = "chemistry__two_metabolic_cycles"
     layout: Rows | None = None

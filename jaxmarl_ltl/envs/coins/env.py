@@ -13,6 +13,7 @@ from jaxmarl_ltl._random import pick, uniforms
 from jaxmarl_ltl._settings import Between, Count, Probability
 from jaxmarl_ltl.envs.coins import labeller
 from jaxmarl_ltl.envs.coins.appearance import CoinsAppearance
+from jaxmarl_ltl.envs.coins.glossary import MEANINGS
 from jaxmarl_ltl.envs.coins.state import COLOURS, FLOOR, SITE, VOID, WALL, CoinsNoise, CoinsState
 from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS
 from jaxmarl_ltl.envs.grid.geometry import Grid
@@ -31,11 +32,11 @@ class Coins(Gridworld[CoinsState, CoinsNoise]):
     Each reset draws the room's width and height, who starts where, the facings and the colours.
     Actions: the seven of `Move`. A player collects the coin it stands on after moving; then
     empty sites regrow.
-    Atoms: `coin_collected`, `matched_coin_collected` and `mismatched_coin_collected`, each also
-    as `player_i_…`; `player_i_harmed_by_partner`; and the lifecycle atoms.
+    Atoms: see `atom_meanings`.
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
 
     num_agents: Literal[2] = 2
     min_map_size: MapSize = 10

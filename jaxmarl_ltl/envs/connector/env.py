@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 from jaxmarl_ltl._settings import Between, Count
 from jaxmarl_ltl.envs.connector import labeller, picture, rules
 from jaxmarl_ltl.envs.connector.boards import RESERVATIONS, Boards, Ends, Uniform
+from jaxmarl_ltl.envs.connector.glossary import MEANINGS
 from jaxmarl_ltl.envs.connector.state import ConnectorState
 from jaxmarl_ltl.envs.connector.walks import RandomWalks
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
@@ -39,6 +40,7 @@ class Connector(Noiseless[ConnectorState]):
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
     labels_its_start: ClassVar[bool] = True
     idle_action: ClassVar[int] = rules.STAY
     horizon_parameter: ClassVar[str] = "max_cycles"

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 from jaxmarl_ltl._random import uniforms
 from jaxmarl_ltl._settings import Count
 from jaxmarl_ltl.envs.cooking_zoo import labeller, observation, picture, rules
+from jaxmarl_ltl.envs.cooking_zoo.glossary import MEANINGS
 from jaxmarl_ltl.envs.cooking_zoo.kitchen import Kitchen
 from jaxmarl_ltl.envs.cooking_zoo.state import FOODS, Action, CookingZooState
 from jaxmarl_ltl.envs.grid.layouts import shipped_rows
@@ -33,16 +34,11 @@ class CookingZoo(Environment[CookingZooState, _NoNoise]):
     Reward: -5 / `max_steps` a step, 20 when the cook's recipe becomes completed, and -40 when it
     stops being so.
     Ending: terminates once all recipes are completed, or any; truncated at `max_steps`.
-    Atoms: `recipe_i_completed`, `all_recipes_completed`, and after `player_i_`: `at_x_y`,
-    `at_delivery_access`, `at_cutboard_access`, `facing_delivery`, `facing_cutboard`,
-    `holding_plate` and likewise each food, `holding_complete_dish`, `holding_incomplete_dish`,
-    `holding_own_required_ingredient`, `holding_teammate_requested_item`,
-    `holding_teammate_only_ingredient`, `ready_to_deliver`, `ready_to_chop`,
-    `bad_delivery_attempt`, `blocking_delivery_access`, `blocking_cutboard_access`,
-    `recipe_role_ok`, `delivery_station_ok`, `cutboard_station_ok`, `station_clearance_ok`.
+    Atoms: see `atom_meanings`.
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
     labels_its_start: ClassVar[bool] = True
     idle_action: ClassVar[int] = Action.WAIT.value
     horizon_parameter: ClassVar[str] = "max_steps"

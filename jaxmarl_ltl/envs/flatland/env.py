@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from jaxmarl_ltl._settings import Between, Count
 from jaxmarl_ltl.envs.flatland import labeller, observation, picture, rules
+from jaxmarl_ltl.envs.flatland.glossary import MEANINGS
 from jaxmarl_ltl.envs.flatland.state import ENTRIES, WAITING, FlatlandState
 from jaxmarl_ltl.envs.noiseless import Noiseless, NoNoise
 from jaxmarl_ltl.envs.protocol import NO_LIMIT, Box, Outcome
@@ -38,6 +39,7 @@ class Flatland(Noiseless[FlatlandState]):
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
     labels_its_start: ClassVar[bool] = True
     idle_action: ClassVar[int] = rules.CARRY_ON
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from jaxmarl_ltl._settings import Between, NonNegative, convert
 from jaxmarl_ltl.envs.foraging import labeller, observation, picture, rules
+from jaxmarl_ltl.envs.foraging.glossary import MEANINGS
 from jaxmarl_ltl.envs.foraging.starts import CloseCoop, Levels, RandomLayout
 from jaxmarl_ltl.envs.foraging.state import ForagingState
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
@@ -32,13 +33,11 @@ class Foraging(Noiseless[ForagingState]):
     Reward: those who lift the food share 1 by level, or without `normalize_reward` each gets its
     level times the food's. A failed load costs `penalty`.
     Ending: lifting the food terminates, and step `max_episode_steps` truncates (never, if 0).
-    Atoms: `food_available`, `all_food_collected`, `joint_load_ready`, `food_level_F`,
-    `food_at_R_C`; and after `agent_i_`: `at_R_C`, `load_attempted`, `successful_load`,
-    `failed_load`, `coop_load_ok`, `adjacent_food`, `can_load_solo`, `needs_partner`,
-    `partner_adjacent_same_food`.
+    Atoms: see `atom_meanings`.
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
     labels_its_start: ClassVar[bool] = True
     idle_action: ClassVar[int] = rules.STAY
     view_parameters: ClassVar[tuple[str, ...]] = (

@@ -13,6 +13,7 @@ from jaxmarl_ltl._batching import in_player_order, lookup, put
 from jaxmarl_ltl._random import deal, pick, uniform_arrays
 from jaxmarl_ltl._settings import Between, Count, Probability
 from jaxmarl_ltl.envs.gift_refinements.appearance import GiftAppearance
+from jaxmarl_ltl.envs.gift_refinements.glossary import MEANINGS
 from jaxmarl_ltl.envs.gift_refinements.state import EVENTS, GiftNoise, GiftState
 from jaxmarl_ltl.envs.grid.atoms import event_atoms, label_events
 from jaxmarl_ltl.envs.grid.beams import Beam
@@ -35,11 +36,11 @@ class GiftRefinements(Gridworld[GiftState, GiftNoise]):
     Actions: the seven of `Move`, 7 gift, 8 consume. A step runs: cool, consume, grow, turn and
     move, collect, give in player order.
     Layout: `#` wall, `.` token site, `s` spawn, `-` plain floor.
-    Atoms: `token_collected`, `gift_given`, `gift_received`, `refined_gift_received` and
-    `tokens_consumed`, each also as `player_i_…` and with `_ever`; and the lifecycle atoms.
+    Atoms: see `atom_meanings`.
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
 
     layout: Rows | None = None
     num_agents: Players = 6

@@ -1,6 +1,6 @@
 """The atoms that say who did what, now and so far."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
@@ -15,6 +15,16 @@ def event_atoms(events: Sequence[str], agents: Sequence[str]) -> tuple[str, ...]
         for event in events
         for subject in subjects
     )
+
+
+def event_meanings(deeds: Mapping[str, str]) -> dict[str, str]:
+    """Of `event_atoms`, given what a player did in each event."""
+    return {
+        f"{prefix}{event}{tense}": f"{subject} {deed}{when}"
+        for event, deed in deeds.items()
+        for prefix, subject in (("{agent}_", "the player"), ("", "some player"))
+        for tense, when in (("", ""), ("_ever", ", now or earlier"))
+    }
 
 
 def label_events(

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-LIFECYCLE_ATOMS = ("timeout", "terminal", "stochastic_termination")
+LIFECYCLE_MEANINGS = {
+    "timeout": "the horizon is reached",
+    "terminal": "the episode ends",
+    "stochastic_termination": "the episode ends before the horizon",
+}
+LIFECYCLE_ATOMS = tuple(LIFECYCLE_MEANINGS)
 
 
 @dataclass(frozen=True)

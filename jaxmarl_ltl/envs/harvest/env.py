@@ -19,6 +19,7 @@ from jaxmarl_ltl.envs.grid.layouts import Layout, Rows, check_seats, shipped_row
 from jaxmarl_ltl.envs.grid.moves import Move, turn, walk
 from jaxmarl_ltl.envs.grid.world import BeamLength, Gridworld, Players, Timer, settle_substrate
 from jaxmarl_ltl.envs.harvest.appearance import HarvestAppearance
+from jaxmarl_ltl.envs.harvest.glossary import MEANINGS
 from jaxmarl_ltl.envs.harvest.state import EVENTS, HarvestNoise, HarvestState
 from jaxmarl_ltl.envs.protocol import Outcome
 from jaxmarl_ltl.errors import UserError
@@ -40,11 +41,11 @@ class Harvest(Gridworld[HarvestState, HarvestNoise]):
     move, eat, regrow.
     Layout: `#` wall, `.` floor, `o` apple site, `!` penalty tile, `S` a spawn for the first
     players, `s` one for the others and for everyone who returns.
-    Atoms: `apple_collected`, `punishment_received` and `zapped`, each also as `player_i_…` and
-    with `_ever`; `any_harvest_reward`; and the lifecycle atoms.
+    Atoms: see `atom_meanings`.
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
 
     substrate_name: str = "commons_harvest__partnership"
     layout: Rows | None = None

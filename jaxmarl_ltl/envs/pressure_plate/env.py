@@ -14,6 +14,7 @@ from jaxmarl_ltl._random import deal, uniforms
 from jaxmarl_ltl._settings import Between, Count
 from jaxmarl_ltl.envs.grid.layouts import shipped_rows
 from jaxmarl_ltl.envs.pressure_plate import observation, picture, rules
+from jaxmarl_ltl.envs.pressure_plate.glossary import MEANINGS
 from jaxmarl_ltl.envs.pressure_plate.labeller import Labeller
 from jaxmarl_ltl.envs.pressure_plate.rooms import STAY, Rooms
 from jaxmarl_ltl.envs.pressure_plate.state import Order, PressurePlateState
@@ -40,6 +41,7 @@ class PressurePlate(Environment[PressurePlateState, Order]):
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
     labels_its_start: ClassVar[bool] = True
     idle_action: ClassVar[int] = STAY
     view_parameters: ClassVar[tuple[str, ...]] = ("sensor_range",)

@@ -19,6 +19,7 @@ from jaxmarl_ltl.envs.grid.layouts import Rows, shipped_rows, tidy_rows
 from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names, settle_encoding
 from jaxmarl_ltl.envs.pursuit import picture
 from jaxmarl_ltl.envs.pursuit.arena import STAY, Arena
+from jaxmarl_ltl.envs.pursuit.glossary import MEANINGS
 from jaxmarl_ltl.envs.pursuit.state import NO_SLIP, PursuitState, Slips
 from jaxmarl_ltl.errors import UserError
 
@@ -44,11 +45,11 @@ class Pursuit(Environment[PursuitState, Slips]):
     [rows, columns, channels] array of walls, goals and agents, and "flat" its entries.
     Ending: one step after an intruder reaches the goal or anybody collides; or at `max_steps`.
     Layout: see `Arena`.
-    Atoms: `goal_reached`, `collision`, `collision_ever`, `guard_intruder_collision`,
-    `intruder_intruder_collision` (without the guard), `intruder_in_gap`, `timeout`.
+    Atoms: see `atom_meanings`.
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
     idle_action: ClassVar[int] = STAY
     view_parameters: ClassVar[tuple[str, ...]] = ("observation",)
     horizon_parameter: ClassVar[str] = "max_steps"

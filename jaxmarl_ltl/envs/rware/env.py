@@ -12,6 +12,7 @@ from jaxmarl_ltl._random import deal, pick, uniform_arrays, uniforms
 from jaxmarl_ltl._settings import Count
 from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome
 from jaxmarl_ltl.envs.rware import labeller, observation, picture, rules
+from jaxmarl_ltl.envs.rware.glossary import MEANINGS
 from jaxmarl_ltl.envs.rware.state import DOWN, Action, Breaches, Draws, RwareState
 from jaxmarl_ltl.envs.rware.warehouse import Warehouse
 from jaxmarl_ltl.errors import UserError
@@ -31,14 +32,11 @@ class Rware(Environment[RwareState, Draws]):
     Reward: a delivery pays 1 to its robot ("individual") or to all ("global"). "two_stage" pays
     the robot half then, and half when it next sets a shelf down.
     Ending: terminates after `max_inactivity_steps` without a delivery; truncated at `max_steps`.
-    Atoms: `requested_shelf_at_x_y`, and after `agent_i_`: `at_x_y`, `at_goal`, `on_highway`,
-    `in_queue_zone`, `in_delivery_zone`, `loaded`, `carrying_requested`,
-    `requested_carrier_in_queue`, `requested_carrier_near_goal`, `at_requested_shelf`,
-    `in_pickup_zone`, `blocking_requested_carrier`, `queue_yield_ok`, `delivery_lane_ok`,
-    `requested_carrier_progress_ok`.
+    Atoms: see `atom_meanings`.
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
     labels_its_start: ClassVar[bool] = True
     idle_action: ClassVar[int] = Action.WAIT.value
     horizon_parameter: ClassVar[str] = "max_steps"

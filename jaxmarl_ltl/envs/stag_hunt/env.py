@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 from jaxmarl_ltl._settings import Count
 from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names, settle_encoding
 from jaxmarl_ltl.envs.stag_hunt import picture
+from jaxmarl_ltl.envs.stag_hunt.glossary import MEANINGS
 
 HARE, STAG = 0, 1
 _NOT_PLAYED = -1
@@ -47,10 +48,11 @@ class StagHunt(Environment[StagHuntState, _NoNoise]):
     Observation: five bits about the latest round, the same for both: player 0 chose Hare, chose
     Stag, player 1 chose Hare, chose Stag, and the choices differed. "structured" shapes them 1×1×5.
     Ending: round `max_moves` truncates.
-    Atoms: `both_hare`, `both_stag`, `mirrored`, `unmirrored`, `player_i_hare`, `player_i_stag`.
+    Atoms: see `atom_meanings`.
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
     view_parameters: ClassVar[tuple[str, ...]] = ("observation",)
     horizon_parameter: ClassVar[str] = "max_moves"
 

@@ -20,6 +20,7 @@ from jaxmarl_ltl.envs.grid.moves import Move, turn, walk
 from jaxmarl_ltl.envs.grid.world import BeamLength, Gridworld, Players, Timer, settle_substrate
 from jaxmarl_ltl.envs.protocol import Outcome
 from jaxmarl_ltl.envs.territory.appearance import TerritoryAppearance
+from jaxmarl_ltl.envs.territory.glossary import MEANINGS
 from jaxmarl_ltl.envs.territory.state import (
     PAINT,
     ZAP,
@@ -49,11 +50,11 @@ class Territory(Gridworld[TerritoryState, TerritoryNoise]):
     player order, move, brush, claim beams, age, pay and repair.
     Layout: `#` wall, `.` floor, `o` block, `S` spawn; and drawn at each reset, `+` a block with
     chance 2/3, `-` one with chance 1/4, `?` a spawn with chance 1/7.
-    Atoms: `resource_claimed`, also as `player_i_…`, and `collective_resource_claimed` (a payout),
-    each also with `_ever`; `all_zappers_ready`, `any_zapper_cooling_down`; the lifecycle atoms.
+    Atoms: see `atom_meanings`.
     """
 
     version: ClassVar[int] = 1
+    atom_meanings = MEANINGS
 
     substrate_name: str = "territory__rooms"
     layout: Rows | None = None

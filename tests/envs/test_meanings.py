@@ -1,0 +1,32 @@
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+import jaxmarl_ltl as jl
+from jaxmarl_ltl.envs.meanings import explain_atoms
+from jaxmarl_ltl.envs.registry import ENVIRONMENTS
+from jaxmarl_ltl.experiments.task_files import load_task, shipped_tasks
+
+PAGES = runpy.run_path(Path(__file__).parents[2] / "scripts/write_env_pages.py")
+
+
+def test_every_atom_of_every_task_is_explained():
+    envs = [*map(jl.make_env, ENVIRONMENTS), *(load_task(t).parameters for t in shipped_tasks())]
+    assert not {m.pattern for env in envs for m in explain_atoms(env) if not m.text}
+
+
+@pytest.mark.parametrize("name", ENVIRONMENTS)
+def test_its_page_is_up_to_date(name):
+    page = PAGES["PAGES"] / f"{name}.md"
+    text = page.read_text(encoding="utf-8")
+    assert "<!-- generated: atoms -->" in text
+    assert PAGES["rewritten"](page) == text, "run scripts/write_env_pages.py"
+
+
+def test_the_command_explains_atoms(cli):
+    assert "an intruder is on a gap" in cli("list", "--atoms", "Pursuit").out
+    listed = json.loads(cli("list", "--atoms", "flatland", "--json").out)
+    assert sorted(listed["atoms"]) == sorted(jl.make_env("flatland").atoms)
+    assert "Did you mean 'coins'" in cli("list", "--atoms", "coin", status=2).err
