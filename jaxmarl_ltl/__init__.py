@@ -6,7 +6,13 @@ interface. Everything else may change between releases.
 
 from jaxmarl_ltl._cache import cache_compilations
 from jaxmarl_ltl._devices import using_devices
-from jaxmarl_ltl.adapters import make_coins_env, make_territory_env, to_jaxmarl, to_pettingzoo
+from jaxmarl_ltl.adapters import (
+    FromJaxMARL,
+    make_coins_env,
+    make_territory_env,
+    to_jaxmarl,
+    to_pettingzoo,
+)
 from jaxmarl_ltl.envs import Box, ConformanceError, Environment, Outcome, check_env, make_env
 from jaxmarl_ltl.errors import EvaluationWarning, FormulaError, ObjectiveWarning, UserError
 from jaxmarl_ltl.evaluation import (
@@ -57,15 +63,27 @@ from jaxmarl_ltl.logic import (
     holds,
     parse_formula,
 )
+from jaxmarl_ltl.reference.possibility import Impossibility, compare
 from jaxmarl_ltl.shields import CertificateError, Shield, UnrealizableError
+from jaxmarl_ltl.studies import (
+    Cell,
+    CoinsExperimentSpec,
+    Ranking,
+    StudyResult,
+    run_coins_experiments,
+    run_study,
+)
+from jaxmarl_ltl.viz.report import write_report
 
 __all__ = [
     "IPPO",
     "IQL",
     "Automaton",
     "Box",
+    "Cell",
     "Certificate",
     "CertificateError",
+    "CoinsExperimentSpec",
     "ConformanceError",
     "CrossPlay",
     "Environment",
@@ -74,9 +92,11 @@ __all__ = [
     "Failure",
     "Formula",
     "FormulaError",
+    "FromJaxMARL",
     "Game",
     "GameOptions",
     "GameState",
+    "Impossibility",
     "Monitors",
     "NashConv",
     "NashReport",
@@ -87,11 +107,13 @@ __all__ = [
     "Performance",
     "Policy",
     "QSettings",
+    "Ranking",
     "Row",
     "Run",
     "Satisfaction",
     "Shield",
     "SpecPair",
+    "StudyResult",
     "TimeStep",
     "Trial",
     "UnrealizableError",
@@ -99,6 +121,7 @@ __all__ = [
     "alpha_rank",
     "cache_compilations",
     "check_env",
+    "compare",
     "compile_formula",
     "compile_safety",
     "cross_play",
@@ -116,10 +139,13 @@ __all__ = [
     "make_territory_env",
     "nash_conv",
     "parse_formula",
+    "run_coins_experiments",
+    "run_study",
     "sweep",
     "to_jaxmarl",
     "to_pettingzoo",
     "train",
     "uniform_policy",
     "using_devices",
+    "write_report",
 ]

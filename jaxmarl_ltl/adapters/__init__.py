@@ -1,6 +1,7 @@
-"""Our environments and tasks behind other libraries' interfaces, with dictionaries by agent."""
+"""Our environments and tasks behind other libraries' interfaces, and JaxMARL's behind ours."""
 
+from jaxmarl_ltl.adapters.from_jaxmarl import FromJaxMARL
 from jaxmarl_ltl.adapters.jaxmarl import to_jaxmarl
 from jaxmarl_ltl.adapters.pettingzoo import make_coins_env, make_territory_env, to_pettingzoo
 
-__all__ = ["make_coins_env", "make_territory_env", "to_jaxmarl", "to_pettingzoo"]
+__all__ = ["FromJaxMARL", "make_coins_env", "make_territory_env", "to_jaxmarl", "to_pettingzoo"]

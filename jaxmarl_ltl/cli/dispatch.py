@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tyro
@@ -26,16 +26,21 @@ from jaxmarl_ltl.cli.nashconv import FindDeviations
 from jaxmarl_ltl.cli.placement import Placement
 from jaxmarl_ltl.cli.rank import Rank
 from jaxmarl_ltl.cli.render import Render
+from jaxmarl_ltl.cli.report import Report
 from jaxmarl_ltl.cli.run import Train
 from jaxmarl_ltl.cli.shield import SolveShield
+from jaxmarl_ltl.cli.study import RunStudy
 from jaxmarl_ltl.cli.sweep import Sweep
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, nearest, resolve_name
+from jaxmarl_ltl.experiments.own_envs import import_module
 
 PROGRAM = "jaxmarl-ltl"
 COMMANDS: dict[str, Any] = {
     "list": ListNames,
     "run": Train,
     "sweep": Sweep,
+    "study": RunStudy,
+    "report": Report,
     "evaluate": Evaluate,
     "nashconv": FindDeviations,
     "rank": Rank,
@@ -90,11 +95,13 @@ def _dispatch(arguments: list[str]) -> int:
         _check_options(COMMANDS[name], arguments[1:])
         command = _parse(name, arguments[1:])
         with command.placed() if isinstance(command, Placement) else contextlib.nullcontext():
+            for module in command.import_:
+                import_module(module)
             return command() or 0
     return 0
 
 
-def _parse(name: str, arguments: list[str]) -> Callable[[], int | None]:
+def _parse(name: str, arguments: list[str]) -> Any:
     """The command with its arguments. Tyro's framed complaints become plain ones."""
     config = (tyro.conf.FlagCreatePairsOff,)
     try:
@@ -111,7 +118,7 @@ def _parse(name: str, arguments: list[str]) -> Callable[[], int | None]:
 
 def _check_options(command: Any, arguments: list[str]) -> None:
     fields = [f for f in dataclasses.fields(command) if f.kw_only]
-    valid = ["--help", *(f"--{field.name.replace('_', '-')}" for field in fields)]
+    valid = ["--help", *(f"--{field.name.strip('_').replace('_', '-')}" for field in fields)]
     for argument in arguments:
         if (option := re.match(r"--[\w-]+", argument)) and option[0].replace("_", "-") not in valid:
             raise UserError(

@@ -23,20 +23,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def run_json(run: Run) -> dict[str, Any]:
-    return {
-        "task": run.task.name,
-        "preset": run.task.preset,
-        "observation": run.task.observation,
-        "reward_mode": run.task.game.reward_mode,
-        "exploring_starts": run.task.training.exploring_starts,
-        "algorithm": run.algorithm,
-        "path": str(run.path),
-        "env_steps": run.env_steps,
-        "shield": run.shield and run.shield.summary(),
-    }
-
-
 def describe_run(run: Run) -> str:
     task, options = run.task, run.task.game
     preset = f" ({task.preset} preset)" if task.preset else ""

@@ -72,7 +72,7 @@ class Evaluate(Placement, TaskOptions):
             )
         scored = {name: given[name] for name in ("formula", "safety") if name in given}
         return [
-            display.run_json(run) | scored | {"seeds": [row.to_json() for row in own]}
+            run.facts() | scored | {"seeds": [row.to_json() for row in own]}
             for run, own in itertools.groupby(rows, lambda row: row.run)
         ]
 
@@ -81,7 +81,7 @@ class Evaluate(Placement, TaskOptions):
         results = []
         for run in [load_run(path) for path in self.runs]:  # a bad path fails before any work
             evaluation = evaluate(run, self.episodes, **given)
-            results.append(display.run_json(run) | evaluation.to_json())
+            results.append(run.facts() | evaluation.to_json())
             if not self.json:
                 print(f"{run.path}\n{display.describe_run(run)}")
                 display.print_evaluation(run, evaluation)

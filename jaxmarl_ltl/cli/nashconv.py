@@ -1,10 +1,7 @@
 """`jaxmarl-ltl nashconv`."""
 
-import hashlib
-import json
 import sys
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
@@ -83,22 +80,14 @@ class FindDeviations(Placement, TaskOptions):
                 "A saved run keeps its own task and policies. Drop --preset and --policy."
             )
         run = load_run(self.source)
-        report = display.run_json(run) | equilibria.of_run(run, search, overrides, bar).to_json()
-        path = run.path / _file_name(search, overrides)
+        report = run.facts() | equilibria.of_run(run, search, overrides, bar).to_json()
+        path = run.path / equilibria.file_name(search, overrides)
         try:
             if _hosts.is_leader():
                 storage.write_json(path, report)
         except OSError as error:
             print(f"warning: cannot save {path}: {error.strerror}.", file=sys.stderr)
         return display.describe_run(run), report
-
-
-def _file_name(search: SearchSettings, overrides: dict[str, Any]) -> Path:
-    """Reports with other settings do not replace each other."""
-    if search == SearchSettings() and not overrides:
-        return Path("nash_report.json")
-    text = json.dumps([vars(search), overrides], sort_keys=True, default=str)
-    return Path(f"nash_report_{hashlib.sha256(text.encode()).hexdigest()[:8]}.json")
 
 
 def _print_report(report: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,6 +28,16 @@ def parse_value(text: str) -> Any:
             return text
 
 
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise UserError(f"--set takes KEY=VALUE, not '{assignment}'.")
+        values[key] = parse_value(text)
+    return values
+
+
 # Checked where it is used, so that `1e6` counts and mistakes read the same as in a task file.
 Number = Annotated[
     Any,
@@ -44,6 +55,11 @@ Number = Annotated[
 class Output:
     json: bool = False
     """Print one JSON object instead of text."""
+
+    import_: Annotated[
+        tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(name="import", metavar="MODULE")
+    ] = ()
+    """Import this module or .py file first. A run on an environment of your own needs it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,12 +83,7 @@ class TaskOptions(Output):
         return load_task(task, self.preset, self.overrides(**flags), algorithm)
 
     def overrides(self, **flags: Any) -> dict[str, Any]:
-        overrides = {}
-        for assignment in self.set:
-            key, equals, text = (part.strip() for part in assignment.partition("="))
-            if not equals:
-                raise UserError(f"--set takes KEY=VALUE, not '{assignment}'.")
-            overrides[key] = parse_value(text)
+        overrides = parse_assignments(self.set)
         flags |= {"formula": self.formula or None, "safety": self.safety or None}
         return overrides | {name: value for name, value in flags.items() if value is not None}
 

@@ -83,6 +83,11 @@ def _as_one_of_many() -> Iterator[None]:
     """Only the leader prints. If a process is lost, the others end instead of waiting for it."""
     errors = sys.stderr
     with contextlib.ExitStack() as stack:
+        # Gloo writes to descriptor 1, which would spoil a result that is being piped.
+        results = stack.enter_context(os.fdopen(os.dup(1), "w"))
+        os.dup2(2, 1)
+        stack.callback(os.dup2, results.fileno(), 1)
+        stack.enter_context(contextlib.redirect_stdout(results))
         if not _hosts.is_leader():
             nowhere = stack.enter_context(open(os.devnull, "w"))  # noqa: PTH123
             stack.enter_context(contextlib.redirect_stdout(nowhere))

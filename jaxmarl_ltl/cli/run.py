@@ -82,7 +82,7 @@ class Train(Placement, TaskOptions):
 
         evaluation, seconds = run.evaluation, run.seconds
         if self.json:
-            result = display.run_json(run) | evaluation.to_json()
+            result = run.facts() | evaluation.to_json()
             display.print_json(result | {"seconds": seconds, "stored": stored})
             return
         print(display.describe_run(run))

@@ -58,7 +58,7 @@ def _values(assignment: str) -> tuple[str, list[Any]]:
 
 
 def _json(trial: Trial) -> dict[str, Any]:
-    result = display.run_json(trial.run) | trial.run.evaluation.to_json() if trial.run else {}
+    result = trial.run.facts() | trial.run.evaluation.to_json() if trial.run else {}
     return {"settings": trial.settings, "error": trial.error, **result}
 
 

@@ -14,7 +14,7 @@ from jaxmarl_ltl.experiments.report import Evaluation
 from jaxmarl_ltl.experiments.runs import Run, load_run
 from jaxmarl_ltl.experiments.sweeps import Trial, run_sweep
 from jaxmarl_ltl.experiments.task import PER_AGENT, Objectives, Task
-from jaxmarl_ltl.experiments.task_files import load_task
+from jaxmarl_ltl.experiments.task_files import TaskLike, load_task
 from jaxmarl_ltl.experiments.training import Observer, Recording
 from jaxmarl_ltl.games import Game, SpecPair
 from jaxmarl_ltl.games.specs import one_per_agent
@@ -24,13 +24,14 @@ PathLike = str | os.PathLike[str]
 
 
 def make(
-    task: PathLike,
+    task: TaskLike,
     *,
     preset: str | None = None,
     specs: Sequence[SpecPair] | None = None,
     **settings: Any,
 ) -> Game:
-    """The game of a task id, an environment's default task, or a TOML file.
+    """The game of a task id, an environment's default task or a TOML file. With a `formula` or
+    `safety`, the task may also be an `Environment`, or its class as `module:Class`.
 
     `specs` replace the task's objectives. Other keywords override its settings, the
     environment's parameters among them. With `shield="factorised"`, "joint" or "contract", the
@@ -40,7 +41,7 @@ def make(
 
 
 def make_learner(
-    task: PathLike,
+    task: TaskLike,
     algorithm: str = "ippo",
     *,
     preset: str | None = None,
@@ -53,7 +54,7 @@ def make_learner(
 
 
 def train(
-    task: PathLike,
+    task: TaskLike,
     algorithm: str = "ippo",
     *,
     seeds: int | Sequence[int] = 1,
@@ -87,7 +88,7 @@ def train(
 
 
 def sweep(
-    task: PathLike,
+    task: TaskLike,
     algorithm: str = "ippo",
     *,
     vary: Mapping[str, Sequence[Any]],
@@ -134,7 +135,7 @@ def evaluate(
 
 
 def _resolve(
-    task: PathLike,
+    task: TaskLike,
     preset: str | None,
     specs: Sequence[SpecPair] | None,
     settings: dict[str, Any],

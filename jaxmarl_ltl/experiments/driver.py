@@ -35,7 +35,7 @@ def plan_run(
     not depend on that, so the same command resumes the run on any device.
     """
     algorithm = resolve_name("algorithm", algorithm, ALGORITHMS)
-    chosen = _seeds(seeds, first_seed)
+    chosen = chosen_seeds(seeds, first_seed)
     game = task.make_game()
     check_playable(game)
     task = task.settled(algorithm, game)
@@ -91,12 +91,12 @@ def _with_stored_shield(run: Run) -> Run:
     return stored
 
 
-def _seeds(seeds: int | Sequence[int], first: int) -> tuple[int, ...]:
-    if not isinstance(seeds, Sequence):
+def chosen_seeds(seeds: int | Sequence[int], first: int) -> tuple[int, ...]:
+    if isinstance(seeds, str) or not isinstance(seeds, Sequence):
         count = convert("seeds", seeds, Annotated[int, Between(1, 10_000)])
         first = convert("seed", first, Seed)
         seeds = range(first, first + count)
-    chosen = convert("seed", list(seeds), tuple[Seed, ...])
+    chosen = convert("seeds", list(seeds), tuple[Seed, ...])
     if not chosen or len(set(chosen)) < len(chosen):
         raise UserError(f"'seeds' must be a count or a list of distinct seeds, not {seeds}.")
     return chosen

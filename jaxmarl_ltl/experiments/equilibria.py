@@ -13,6 +13,7 @@ from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.evaluation import NashConv, nashconv
 from jaxmarl_ltl.evaluation.best_response import Candidate, Search
 from jaxmarl_ltl.evaluation.play import check_playable
+from jaxmarl_ltl.experiments import storage
 from jaxmarl_ltl.experiments.report import describe_objectives
 from jaxmarl_ltl.experiments.runs import MANIFEST, Run, load_run
 from jaxmarl_ltl.experiments.task import Task
@@ -111,10 +112,25 @@ def of_run(
     run: Run, search: SearchSettings, overrides: Mapping[str, Any], observer: Observer | None = None
 ) -> NashReport:
     run.check_rules()
-    attackers = _attackers(search, run.algorithm, overrides)
-    tasks = {name: overridden(run.task, own, name) for name, own in attackers.items()}
+    tasks = attacking_tasks(run.task, run.algorithm, search, overrides)
     profiles = {seed: run.profile(seed) for seed in run.seeds}
     return _of_profiles(tasks, run.game, profiles, search, observer)
+
+
+def file_name(search: SearchSettings, overrides: Mapping[str, Any]) -> str:
+    """In a run's folder. Reports with other settings do not replace each other."""
+    if search == SearchSettings() and not overrides:
+        return "nash_report.json"
+    whole = {k: int(x) for k, x in overrides.items() if isinstance(x, float) and x.is_integer()}
+    return f"nash_report_{storage.fingerprint([vars(search), {**overrides, **whole}])[:8]}.json"
+
+
+def attacking_tasks(
+    task: Task, algorithm: str, search: SearchSettings, overrides: Mapping[str, Any]
+) -> dict[str, Task]:
+    """By attacker, the settings with which a run of that task and algorithm is attacked."""
+    attackers = _attackers(search, algorithm, overrides)
+    return {name: overridden(task, own, name) for name, own in attackers.items()}
 
 
 def _of_profiles(

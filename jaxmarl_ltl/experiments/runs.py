@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import hashlib
 import importlib.metadata
-import json
 import os
 import platform
 from collections.abc import Sequence
@@ -21,8 +19,9 @@ from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
 from jaxmarl_ltl.experiments import storage
 from jaxmarl_ltl.experiments.checkpoints import Checkpoints
+from jaxmarl_ltl.experiments.own_envs import MODEL_ENV
 from jaxmarl_ltl.experiments.report import Evaluation
-from jaxmarl_ltl.experiments.task import MODEL_ENV, Task, unused_sections
+from jaxmarl_ltl.experiments.task import Task, unused_sections
 from jaxmarl_ltl.games import Game, Policy
 from jaxmarl_ltl.learners.learner import Learner
 from jaxmarl_ltl.logic.automaton import automaton_from_json
@@ -56,6 +55,20 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({self.task.name}, {self.algorithm}, seeds={self.seeds}, path='{self.path}')"
+
+    def facts(self) -> dict[str, Any]:
+        """What every report on the run begins with."""
+        return {
+            "task": self.task.name,
+            "preset": self.task.preset,
+            "observation": self.task.observation,
+            "reward_mode": self.task.game.reward_mode,
+            "exploring_starts": self.task.training.exploring_starts,
+            "algorithm": self.algorithm,
+            "path": str(self.path),
+            "env_steps": self.env_steps,
+            "shield": self.shield and self.shield.summary(),
+        }
 
     def policy(
         self, seed: int | None = None, agent: int | str = 0, checkpoint: int | None = None
@@ -196,9 +209,11 @@ def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int)
     return general | {"seeds": tuple(seeds)} | settings
 
 
-def default_folder(task: Task, algorithm: str, seeds: Sequence[int]) -> Path:
-    text = json.dumps(identity(task, algorithm, seeds, task.parameters.version), sort_keys=True)
-    return Path("exports", task.name, algorithm, hashlib.sha256(text.encode()).hexdigest()[:12])
+def default_folder(
+    task: Task, algorithm: str, seeds: Sequence[int], root: Path = Path("exports")
+) -> Path:
+    settings = identity(task, algorithm, seeds, task.parameters.version)
+    return root / task.name / algorithm / storage.fingerprint(settings)[:12]
 
 
 def steps_saved(run: Run) -> int:
@@ -209,8 +224,8 @@ def is_trained(run: Run) -> bool:
     return run.env_steps in run.checkpoints.steps()
 
 
-def is_finished(run: Run) -> bool:
-    return (run.path / _REPORT).is_file()
+def is_finished(run: Run | Path) -> bool:
+    return ((run if isinstance(run, Path) else run.path) / _REPORT).is_file()
 
 
 def write_manifest(run: Run) -> None:

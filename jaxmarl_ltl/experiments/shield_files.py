@@ -7,9 +7,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jaxmarl_ltl.errors import UserError, located, resolve_name
+from jaxmarl_ltl.errors import UserError, located
 from jaxmarl_ltl.experiments import storage
-from jaxmarl_ltl.experiments.task import ENVIRONMENTS, Task
+from jaxmarl_ltl.experiments.own_envs import environment_class, short_name
+from jaxmarl_ltl.experiments.task import Task
 from jaxmarl_ltl.shields import Shield
 
 FILE = "contract_profiles.json"
@@ -18,7 +19,8 @@ FILE = "contract_profiles.json"
 def destination(task: Task, out: str | os.PathLike[str] | None) -> Path:
     """Where the task's shield goes. A file of another configuration is never replaced."""
     name = _configuration(task)
-    folder = Path("exports", task.env_name, "contracts", name) if out is None else Path(out)
+    usual = Path("exports", short_name(task.env_name), "contracts", name)
+    folder = usual if out is None else Path(out)
     path = folder.expanduser() / FILE
     if path.exists():
         with storage.reading(path):
@@ -45,7 +47,7 @@ def load_shield(path: str | os.PathLike[str]) -> Shield:
     file = file / FILE if file.is_dir() else file
     fields = storage.read_json(file)
     with storage.reading(file):
-        kind = ENVIRONMENTS[resolve_name("environment", fields["env"], ENVIRONMENTS)]
+        kind = environment_class(fields["env"])
         shield = Shield.from_json(fields, kind.from_mapping(fields["parameters"]))
     with located(file):
         shield.verify()

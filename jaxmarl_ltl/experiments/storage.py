@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and the lock on their folder."""
 
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -15,16 +16,20 @@ LOCK = ".lock"
 PARTIAL = ".partial"
 
 
+class Busy(UserError):
+    """Another process holds the folder's lock."""
+
+
 @contextlib.contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
+def sole_writer(folder: Path, *, wait: bool = False) -> Iterator[None]:
     """Hold the folder's lock. The operating system releases it if the process is killed."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=wait)
     except filelock.Timeout:
-        raise UserError(f"Another process is writing the run in {folder}.") from None
+        raise Busy(f"Another process is writing the run in {folder}.") from None
     except OSError as error:
-        raise UserError(f"Cannot write a run to {folder}: {error.strerror}.") from None
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from None
     with lock:
         yield
 
@@ -47,6 +52,11 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     write_text(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")
+
+
+def fingerprint(value: Any) -> str:
+    """Of some settings, to name a file after."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def read_json(path: Path) -> Any:

@@ -71,13 +71,7 @@ def cross_play_runs(
 ) -> CrossPlay:
     """Each seat chooses among the policies that every run and seed trained for it."""
     opened = _open(runs)
-    game = common_game(opened)
-    game.require_objectives("Cross-play")
-    if other := next((run for run in opened if run.game.shield != game.shield), None):
-        raise UserError(
-            f"Policies that meet must share one shield, or have none, unlike those of "
-            f"{opened[0].path} and {other.path}."
-        )
+    game = shared_game(opened)
     check_size((sum(len(run.seeds) for run in opened),) * game.num_agents)
     profiles: dict[str, list[Policy]] = {
         f"{label}:{own_seed}": run.profile(own_seed)
@@ -88,13 +82,25 @@ def cross_play_runs(
     return cross_play(game, populations, episodes=episodes, seed=seed)
 
 
+def shared_game(runs: Sequence[Run]) -> Game:
+    """The game in which the runs' policies can meet."""
+    game = common_game(runs)
+    game.require_objectives("Cross-play")
+    if other := next((run for run in runs if run.game.shield != game.shield), None):
+        raise UserError(
+            f"Policies that meet must share one shield, or have none, unlike those of "
+            f"{runs[0].path} and {other.path}."
+        )
+    return game
+
+
 def common_game(runs: Sequence[Run], formula: Any = None, safety: Any = None) -> Game:
     """The game that all the runs are of, with any formulas replaced. Encodings may differ."""
     replaced = {"formula": formula, "safety": safety}
     replaced = {name: value for name, value in replaced.items() if value is not None}
     first, ignored = runs[0], {*replaced, *["comparator"] * ("formula" in replaced)}
     for run in runs[1:]:
-        ours, theirs = _rules(first), _rules(run)
+        ours, theirs = game_rules(first), game_rules(run)
         for name in (name for name in ours if name not in ignored):
             if ours[name] != theirs[name]:
                 raise UserError(
@@ -111,7 +117,7 @@ def common_game(runs: Sequence[Run], formula: Any = None, safety: Any = None) ->
     return Game(first.game.env, specs, safety=objectives.safety)
 
 
-def _rules(run: Run) -> dict[str, Any]:
+def game_rules(run: Run) -> dict[str, Any]:
     """What decides a profile's result, with the broadest difference first."""
     env, specs = run.game.env, run.game.specs
     unseen = {*env.view_parameters, "model"}  # a model counts by its fingerprint

@@ -8,19 +8,16 @@ from typing import Annotated, Any
 
 from jaxmarl_ltl._settings import Between, Probability, Settings
 from jaxmarl_ltl.envs import Environment
-from jaxmarl_ltl.envs.registry import ENVIRONMENTS as SHIPPED_ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
+from jaxmarl_ltl.experiments.own_envs import environment_class, name_of_class
 from jaxmarl_ltl.games import Game, GameOptions, SpecPair
 from jaxmarl_ltl.games.specs import Comparator
 from jaxmarl_ltl.learners import NashSettings, PPOSettings, QSettings
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS, settle_representation
 from jaxmarl_ltl.learners.learner import Learner, Steps
-from jaxmarl_ltl.models import ModelEnv
 from jaxmarl_ltl.shields import Shield, ShieldSettings, solve_shield
 
-MODEL_ENV = "explicit"
-ENVIRONMENTS: dict[str, type[Environment]] = SHIPPED_ENVIRONMENTS | {MODEL_ENV: ModelEnv}
 PER_AGENT = ("formula", "threshold", "comparator")
 
 
@@ -91,7 +88,7 @@ def unused_sections(algorithm: str) -> set[str]:
 
 def section_types(env_name: str) -> dict[str, type[Settings]]:
     """The sections of a task file, each with the class that checks it."""
-    return {"parameters": ENVIRONMENTS[env_name], **COMMON_SECTIONS}
+    return {"parameters": environment_class(env_name), **COMMON_SECTIONS}
 
 
 @dataclass(frozen=True)
@@ -118,7 +115,7 @@ class Task:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Task":
         """Missing sections and settings take their defaults."""
-        env_name = resolve_name("environment", fields["env_name"], ENVIRONMENTS)
+        env_name = name_of_class(environment_class(fields["env_name"]))
         sections: dict[str, Any] = {
             section: kind.from_mapping(fields.get(section, {}))
             for section, kind in section_types(env_name).items()

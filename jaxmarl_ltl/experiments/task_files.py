@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 import os
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +11,17 @@ from typing import Any
 
 from jaxmarl_ltl._data import shipped_folder
 from jaxmarl_ltl._settings import Settings, convert
+from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError, located, resolve_name, suggest
+from jaxmarl_ltl.experiments import own_envs
 from jaxmarl_ltl.experiments.task import (
     COMMON_SECTIONS,
-    ENVIRONMENTS,
-    MODEL_ENV,
     Task,
     section_types,
     unused_sections,
 )
+from jaxmarl_ltl.experiments.toml_files import check_format, read_toml, table
 from jaxmarl_ltl.games.options import SAFETY_OPTIONS
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.models import formats
@@ -37,6 +38,7 @@ _HEADER = {
 Layer = dict[str, dict[str, Any]]
 """Checked settings, by section."""
 Kinds = Mapping[str, type[Settings]]
+TaskLike = str | os.PathLike[str] | Environment
 
 # A safety task bootstraps past its step limit, so its values are finite only if discounted.
 _SAFETY_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
@@ -61,19 +63,18 @@ class TaskFile:
 
 
 def load_task(
-    task: str | os.PathLike[str],
+    task: TaskLike,
     preset: str | None = None,
     overrides: Mapping[str, Any] = {},
     algorithm: str | None = None,
 ) -> Task:
-    """Resolve a task id, an alias or a path. Overrides are keyed `name` or `section.name`.
+    """Resolve a task id, an alias, a path, `module:Class` or an environment.
 
-    With an `algorithm`, they must be settings that it reads, and its name may set the reward mode
-    or the shield.
+    Overrides are keyed `name` or `section.name`. With an `algorithm`, they must be settings that
+    it reads, and its name may set the reward mode or the shield.
     """
     algorithm = algorithm and resolve_name("algorithm", algorithm, ALGORITHMS)
-    name, path = _locate(task)
-    file = _model_task(path) if is_model_file(path) else read_task_file(path)
+    name, file = open_task(task)
     layers = [layer for owner, layer in file.layers if owner in (None, algorithm)]
     if preset is not None:
         preset = resolve_name("preset", preset, file.presets)
@@ -84,24 +85,39 @@ def load_task(
 
     formulas = {k: v for layer in layers for k, v in layer.get("objective", {}).items()}
     if not (formulas.get("formula") or formulas.get("safety")):
-        hint = (
-            ", as in --formula 'F goal'"
-            if is_model_file(path)
-            else " or 'safety' under [objective]"
+        place = name if isinstance(task, Environment) else task
+        raise UserError(
+            f"{place}: the task needs a 'formula' or 'safety', under [objective] or as in "
+            "--formula 'F goal'."
         )
-        raise UserError(f"{path}: the task needs a 'formula'{hint}.")
-    defaults = [_MODEL_DEFAULTS] * is_model_file(path)
+    defaults = [_MODEL_DEFAULTS] * (file.env_name == own_envs.MODEL_ENV)
     defaults += [] if formulas.get("formula") else [_SAFETY_DEFAULTS]
     defaults += [ALGORITHMS[algorithm].defaults] if algorithm else []
     merged = _merge([*defaults, *layers])
     unshielded = algorithm and not merged["shield"].get("kind")
     if unshielded and (idle := layers[-1].get("shield", {}).keys() - {"kind"}):
         raise UserError(f"'{min(idle)}' is a setting of [shield], and {algorithm} has none here.")
-    name = name or f"{file.env_name}/{path.stem}"
     built = Task.from_json({"name": name, "env_name": file.env_name, "preset": preset, **merged})
     own = layers[sum(owner in (None, algorithm) for owner, _ in file.layers[: file.shipped]) :]
-    chosen = frozenset(key for layer in own for table in layer.values() for key in table)
+    chosen = frozenset(key for layer in own for values in layer.values() for key in values)
     return dataclasses.replace(built, chosen=chosen)
+
+
+def open_task(task: TaskLike) -> tuple[str, TaskFile]:
+    """Its id, and its settings as they were written."""
+    if isinstance(task, Environment):
+        env_name, layer = own_envs.name_of_class(type(task)), {"parameters": _parameters_of(task)}
+        return own_envs.short_name(env_name), TaskFile(env_name, "", (), ((None, layer),), {})
+    if isinstance(task, str) and own_envs.is_class_name(task):
+        env_name = own_envs.import_environment(task, Path())
+        return own_envs.short_name(env_name), TaskFile(env_name, "", (), (), {})
+    name, path = _locate(task)
+    file = _model_task(path) if is_model_file(path) else read_task_file(path)
+    return name or f"{own_envs.short_name(file.env_name)}/{path.stem}", file
+
+
+def _parameters_of(env: Environment) -> dict[str, Any]:
+    return {name: getattr(env, name) for name in env.names()}
 
 
 def _keep_name_true(algorithm: str, overrides: Layer) -> None:
@@ -152,13 +168,13 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
 
 def _model_task(path: Path) -> TaskFile:
     layer: Layer = {"parameters": {"model": str(path)}, "training": {"steps": 300_000}}
-    return TaskFile(MODEL_ENV, "", (), ((None, layer),), {}, shipped=1)
+    return TaskFile(own_envs.MODEL_ENV, "", (), ((None, layer),), {}, shipped=1)
 
 
 @functools.cache
 def shipped_tasks() -> dict[str, Path]:
     """Task files by id."""
-    paths = sorted(shipped_folder().glob("*/*.toml"))
+    paths = sorted(p for p in shipped_folder().glob("*/*.toml") if p.parent.name in ENVIRONMENTS)
     return {f"{path.parent.name}/{path.stem}": path for path in paths}
 
 
@@ -173,22 +189,12 @@ def read_task_file(path: Path, extended_by: tuple[Path, ...] = ()) -> TaskFile:
     with located(path):
         if path.resolve() in extended_by:
             raise UserError("the file extends itself.")
-        try:
-            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise UserError(f"cannot read the task file: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise UserError("the file is not UTF-8 text. Save it as UTF-8.") from None
-        except tomllib.TOMLDecodeError as error:
-            raise UserError(f"invalid TOML: {error}.") from None
-        return _interpret(document, path, extended_by)
+        return _interpret(read_toml(path), path, extended_by)
 
 
 def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ...]) -> TaskFile:
-    document = _table("", document)
     header = {k: convert(k, document.pop(k), kind) for k, kind in _HEADER.items() if k in document}
-    if header.get("format", FORMAT) != FORMAT:
-        raise UserError(f"it has format {header['format']}, and this release reads {FORMAT}.")
+    check_format(header.get("format", FORMAT), FORMAT)
     for key in document:
         resolve_name(
             "key", key, [*_HEADER, "presets", "algorithms", "parameters", *COMMON_SECTIONS]
@@ -197,17 +203,17 @@ def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ..
     if ("env" in header) == ("extends" in header):
         raise UserError("give either 'env', an environment, or 'extends', another task.")
     if "env" in header:
-        base = TaskFile(resolve_name("environment", header["env"], ENVIRONMENTS), "", (), (), {})
+        base = TaskFile(own_envs.import_environment(header["env"], path.parent), "", (), (), {})
     else:
         _, base_path = _locate(header["extends"], relative_to=path.parent)
         base = read_task_file(base_path, (*extended_by, path.resolve()))
 
     presets, kinds = dict(base.presets), section_types(base.env_name)
-    for name, tables in _table("presets", document.pop("presets", {})).items():
+    for name, tables in table("presets", document.pop("presets", {})).items():
         presets[name] = (*presets.get(name, ()), *_preset_layers(name, tables, kinds))
     by_algorithm = [
-        (resolve_name("algorithm", name, ALGORITHMS), _checked_layer(_table(name, tables), kinds))
-        for name, tables in _table("algorithms", document.pop("algorithms", {})).items()
+        (resolve_name("algorithm", name, ALGORITHMS), _checked_layer(table(name, tables), kinds))
+        for name, tables in table("algorithms", document.pop("algorithms", {})).items()
     ]
     own = _checked_layer(document, kinds)
     if isinstance(model := own.get("parameters", {}).get("model"), str):
@@ -220,16 +226,21 @@ def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ..
 
 def _preset_layers(name: str, value: Any, kinds: Kinds) -> list[Layer]:
     """A preset's own layer, after the one of `presets.toml` that it extends."""
-    tables = [_table(f"presets.{name}", value)]
+    tables = [table(f"presets.{name}", value)]
     if "extends" in tables[0]:
-        common = tomllib.loads((shipped_folder() / "presets.toml").read_text(encoding="utf-8"))
+        common = read_toml(shipped_folder() / "presets.toml")
         tables.insert(0, common[resolve_name("common preset", tables[0].pop("extends"), common)])
-    return [_checked_layer(table, kinds) for table in tables]
+    return [_checked_layer(own, kinds) for own in tables]
+
+
+def is_path(task: str | os.PathLike[str]) -> bool:
+    """As against a name."""
+    return isinstance(task, os.PathLike) or str(task).lower().endswith((".toml", *formats.SUFFIXES))
 
 
 def _locate(task: str | os.PathLike[str], relative_to: Path = Path()) -> tuple[str | None, Path]:
     """The id of a shipped task, or None for a user's file, and the path."""
-    if isinstance(task, os.PathLike) or str(task).lower().endswith((".toml", *formats.SUFFIXES)):
+    if is_path(task):
         return None, relative_to / Path(task).expanduser()
     paths = shipped_tasks()
     ids = {name: name for name in paths} if task in paths else task_ids()
@@ -239,9 +250,9 @@ def _locate(task: str | os.PathLike[str], relative_to: Path = Path()) -> tuple[s
 
 def _checked_layer(tables: Mapping[str, Any], kinds: Kinds) -> Layer:
     layer: Layer = {}
-    for title, table in tables.items():
+    for title, values in tables.items():
         section = resolve_name("section", title, kinds)
-        for name, value in _table(title, table).items():
+        for name, value in table(title, values).items():
             homes = _sections_with(name, kinds)
             if homes and section not in homes:
                 raise UserError(f"'{name}' belongs under [{homes[0]}], not [{section}].")
@@ -279,13 +290,3 @@ def _section_and_name(key: str) -> tuple[str, str]:
 
 def _sections_with(name: str, kinds: Kinds) -> list[str]:
     return [section for section, kind in kinds.items() if name in kind.names()]
-
-
-def _table(title: str, value: Any) -> dict[str, Any]:
-    """A TOML table, with its keys in lower case."""
-    if not isinstance(value, dict):
-        raise UserError(f"'{title}' must be a table, written [{title}].")
-    keys = [key.lower() for key in value]
-    if repeated := [key for key in keys if keys.count(key) > 1]:
-        raise UserError(f"'{repeated[0]}' is given twice.")
-    return dict(zip(keys, value.values(), strict=True))

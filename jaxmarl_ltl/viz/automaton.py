@@ -20,10 +20,17 @@ _INK, _ACCEPTING, _REJECTING, _OPEN = "#222222", "#bfe3c6", "#f3c9c9", "#f2f2f2"
 
 
 def draw_automaton(automaton: Automaton, title: str, path: Path) -> None:
-    """Save the picture in the format that the path's suffix names.
+    """Save the picture in the format that the path's suffix names."""
+    figure = automaton_figure(automaton, title)
+    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise UserError(
+            f"Cannot tell the picture format of '{path}'. End it in .png, .svg or .pdf."
+        )
+    figure.savefig(path, dpi=130, bbox_inches="tight")
 
-    States lie in a row. Forward edges arch above them and backward edges below.
-    """
+
+def automaton_figure(automaton: Automaton, title: str) -> Figure:
+    """States lie in a row. Forward edges arch above them and backward edges below."""
     arcs = edges(automaton)
     if len(arcs) > MAX_EDGES:
         raise UserError(
@@ -31,12 +38,6 @@ def draw_automaton(automaton: Automaton, title: str, path: Path) -> None:
             "Use `--format dot` and Graphviz."
         )
     figure = Figure()
-    formats = figure.canvas.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
-        raise UserError(
-            f"Cannot tell the picture format of '{path}'. End it in .png, .svg or .pdf."
-        )
-
     abbreviate = any(len(atom) > 12 for atom in automaton.atoms)
     names = [f"p{i}" if abbreviate else atom for i, atom in enumerate(automaton.atoms)]
     axes = figure.add_axes((0, 0, 1, 1))
@@ -54,7 +55,7 @@ def draw_automaton(automaton: Automaton, title: str, path: Path) -> None:
         legend = "\n".join(f"{n} = {a}" for n, a in zip(names, automaton.atoms, strict=True))
         axes.text(left + 0.3, bottom, legend, va="top", fontsize=9, color=_INK)
     figure.set_size_inches(right - left, top - bottom)
-    figure.savefig(path, dpi=130, bbox_inches="tight")
+    return figure
 
 
 _ARROW: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 14, "color": _INK, "shrinkB": 0}

@@ -56,3 +56,32 @@ def test_jaxmarls_q_learning_wrapper_runs_batches(wrappers):
 
     assert seen["player_0"].shape == (3, env.obs_size)
     assert rewards["player_0"].tolist() == [1, 1, 1]
+
+
+class Spread(jl.FromJaxMARL):
+    def make(self):
+        return import_jaxmarl().make("MPE_simple_spread_v3")
+
+    def label(self, before, actions, after):
+        moves = after.p_pos[:3, 0] - before.p_pos[:3, 0]
+        return {f"agent_{i}_east": moves[i] > 0 for i in range(3)}
+
+
+def test_a_labelled_jaxmarl_game_steps_as_the_original(wrappers):
+    env, actions = Spread(), jnp.array([2, 1, 0])  # east, west, nowhere
+    start, noise = env.reset(KEY), jax.random.PRNGKey(1)
+
+    state, outcome = jax.jit(env.transition)(start, actions, noise)
+
+    by_agent = dict(zip(env.agents, actions, strict=True))
+    views, _, rewards, *_ = env.inner.step_env(noise, start.inner, by_agent)
+    assert outcome.rewards.tolist() == pytest.approx([float(rewards[a]) for a in env.agents])
+    assert jnp.allclose(env.observe(state)[2], views["agent_2"], atol=1e-5)
+    assert jl.check_env(env, episodes=2, steps=28) is None
+
+
+def test_our_monitors_judge_a_jaxmarl_game_and_our_learners_learn_it(wrappers, tmp_path):
+    formula = "X G {agent}_east"
+    run = jl.train(Spread(max_cycles=4), formula=formula, steps=60_000, episodes=500, out=tmp_path)
+    assert max(run.evaluation.random_play.satisfaction) < 0.4
+    assert min(run.evaluation.seeds[0].satisfaction) > 0.9

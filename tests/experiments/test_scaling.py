@@ -138,12 +138,11 @@ def test_four_devices_train_evaluate_search_and_resume_as_one_does(alone, tmp_pa
 
 @pytest.mark.parametrize(("algorithm", "seeds"), [("ippo", 2), ("iql", 1)])
 def test_two_processes_write_the_run_that_one_does(alone, start_two, tmp_path, algorithm, seeds):
-    pair = start_two(every_update(tmp_path, algorithm, seeds))
+    pair = start_two([*every_update(tmp_path, algorithm, seeds), "--json"])
 
     (leader, _), (follower, _) = map(finish, pair)
 
-    assert "Run folder" in leader
-    assert "Run folder" not in follower
+    assert (json.loads(leader)["algorithm"], follower) == (algorithm, "")
     assert_same_run(tmp_path, alone / algorithm)
 
 

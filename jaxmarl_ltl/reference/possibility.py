@@ -1,0 +1,210 @@
+"""Checking that all that a user's PettingZoo code does is possible in its JAX version.
+
+The two cannot share their noise. So each of its steps is set against every outcome of ours.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool
+
+from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._settings import Count, Seed, convert
+from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl.errors import UserError, suggest
+from jaxmarl_ltl.experiments.task_files import TaskLike, load_task
+from jaxmarl_ltl.games import Game
+from jaxmarl_ltl.reference.wrapper import Transition
+
+Labeller = Callable[[Transition], Mapping[str, Any] | Collection[str]]
+_SHOWN = 4  # possible values, at most
+
+
+@dataclass(frozen=True)
+class Impossibility:
+    """Something that happened in the PettingZoo code, and cannot in the JAX version."""
+
+    episode: int
+    step: int  # 0 for the start
+    kind: str  # "start", "transition", "label", "reward" or "ending"
+    state: str  # before the step
+    actions: tuple[int, ...]
+    observed: str
+    possible: tuple[str, ...]
+
+    def __str__(self) -> str:
+        lines = [f"Impossible {self.kind} in episode {self.episode}, step {self.step}."]
+        lines += [f"  from      {self.state}", f"  actions   {self.actions}"] * bool(self.step)
+        lines += [f"  observed  {self.observed}"]
+        lines += [f"  possible  {text}" for text in self.possible[:_SHOWN]]
+        lines += [f"  and {len(self.possible) - _SHOWN} more"] * (len(self.possible) > _SHOWN)
+        return "\n".join(lines)
+
+
+def compare(
+    ours: Game | TaskLike,
+    theirs: Any,
+    to_state: Callable[[Any], Any],
+    labeller: Labeller | None = None,
+    *,
+    steps: int = 20_000,
+    seed: int = 0,
+    tolerance: float = 1e-5,
+) -> Impossibility | None:
+    """Play a PettingZoo `ParallelEnv` at random, and print and return its first impossible step.
+
+    `ours` is an enumerable environment, or a game or task with one. `to_state(theirs)` gives our
+    state for its present situation; only what `state_key` reads must be right. `labeller` gives
+    the true atoms of a `Transition`, or a dictionary of some atoms' truth. Without it, `labels`
+    in the infos are checked, if there are any. Rewards are the environment's own.
+    """
+    steps, seed = convert("steps", steps, Count), convert("seed", seed, Seed)
+    walk = _Walk(_enumerable(ours), theirs, to_state, labeller, tolerance, seed)
+    for episode in itertools.count():
+        found = walk.start(episode)
+        while not found and not walk.ended and walk.steps < steps:
+            found = walk.step()
+        if found or walk.steps == steps:
+            break
+    checked = (
+        "transition, label, reward and ending" if walk.labelled else "transition, reward and ending"
+    )
+    print(found or f"Every {checked} was possible, in {steps:,} steps.")
+    return found
+
+
+def _enumerable(source: Game | TaskLike) -> Environment:
+    if not isinstance(source, Game | Environment):
+        source = load_task(source, overrides={"formula": "true"}).parameters
+    env = source.env if isinstance(source, Game) else source
+    if not all(map(env.provides, ["reset_support", "noise_support", "state_key"])):
+        raise UserError(
+            f"{type(env).__name__} cannot be enumerated, so what is possible in it is unknown. It "
+            "needs reset_support, noise_support and state_key."
+        )
+    return env
+
+
+class _Walk:
+    """Follows their play with the outcome of ours that matches, which also keeps our clock."""
+
+    def __init__(
+        self,
+        env: Environment,
+        theirs: Any,
+        to_state: Callable[[Any], Any],
+        labeller: Labeller | None,
+        tolerance: float,
+        seed: int,
+    ) -> None:
+        self.env, self.theirs, self.to_state, self.labeller = env, theirs, to_state, labeller
+        self.agents, self.tolerance = list(theirs.possible_agents), tolerance
+        if len(self.agents) != env.num_agents:
+            raise UserError(f"One has {len(self.agents)} agents, and the other {env.num_agents}.")
+        self.rng, self.steps, self.labelled = np.random.default_rng(seed), 0, False
+        self.key, self.mask = jax.jit(env.state_key), jax.jit(env.action_mask)
+        self.outcomes = jax.jit(functools.partial(_outcomes, env))
+        starts, chances = env.reset_support()
+        self.starts = jax.device_get((starts, jax.vmap(env.state_key)(starts), chances > 0))
+
+    def start(self, episode: int) -> Impossibility | None:
+        self.theirs.reset(seed=int(self.rng.integers(2**31)))
+        self.episode, self.clock, self.ended, self.state = episode, 0, False, None
+        states, keys, left = self.starts
+        return self._follow(states, left, (), [self._state_check("start", states, keys)])
+
+    def step(self) -> Impossibility | None:
+        legal = np.asarray(self.mask(self.state))
+        actions = tuple(int(self.rng.choice(np.flatnonzero(own))) for own in legal)
+        by_agent = dict(zip(self.agents, actions, strict=True))
+        views, rewards, terminations, truncations, infos = self.theirs.step(by_agent)
+        self.steps, self.clock = self.steps + 1, self.clock + 1
+        timeout, terminated = any(truncations.values()), any(terminations.values())
+        self.ended = timeout or terminated
+        seen = Transition(
+            self.theirs, by_agent, views, rewards, infos, self.clock, timeout, self.ended
+        )
+
+        joint = np.array(actions, np.int32)
+        states, keys, outcomes, left = jax.device_get(self.outcomes(self.state, joint))
+        paid = [float(rewards.get(agent, 0)) for agent in self.agents]
+        close = np.isclose(outcomes.rewards, paid, self.tolerance, self.tolerance).all(axis=1)
+        endings = [
+            _ending(*pair) for pair in zip(outcomes.terminated, outcomes.truncated, strict=True)
+        ]
+        ending = _ending(terminated, timeout)
+        checks = [
+            self._state_check("transition", states, keys),
+            *self._label_checks(seen, outcomes.labels),
+            ("reward", close, lambda: str(paid), lambda i: str(outcomes.rewards[i].tolist())),
+            ("ending", np.array(endings) == ending, lambda: ending, endings.__getitem__),
+        ]
+        return self._follow(states, left, actions, checks)
+
+    def _follow(
+        self, states: Any, left: np.ndarray, actions: tuple[int, ...], checks: list[Any]
+    ) -> Impossibility | None:
+        """One outcome must pass every check: a kind, which outcomes pass, and how to say it."""
+        for kind, passes, observed, possible in checks:
+            if not (left & passes).any():
+                texts = tuple(dict.fromkeys(map(possible, np.flatnonzero(left))))
+                where = self.episode, self.clock, kind, _describe(self.state), actions
+                return Impossibility(*where, observed(), texts)
+            left = left & passes
+        self.state = take(states, int(left.argmax()))
+        return None
+
+    def _state_check(self, kind: str, states: Any, keys: np.ndarray) -> tuple[Any, ...]:
+        mapped = self.to_state(self.theirs)
+        try:
+            mapped = jax.tree.map(lambda like, x: np.asarray(x, like.dtype), states, mapped)
+        except ValueError:
+            wanted = type(states).__name__
+            raise UserError(f"'to_state' must give a {wanted}, not {mapped!r}.") from None
+        same = (keys == np.asarray(self.key(mapped))).all(axis=1)
+        return kind, same, lambda: _describe(mapped), lambda i: _describe(take(states, i))
+
+    def _label_checks(self, seen: Transition, labels: np.ndarray) -> list[tuple[Any, ...]]:
+        atoms = self.env.atoms
+        told = self.labeller(seen) if self.labeller else seen.infos[self.agents[0]].get("labels")
+        if told is None:
+            return []
+        if unknown := set(told) - set(atoms):
+            raise UserError(f"Unknown atom '{min(unknown)}'. {suggest(min(unknown), atoms)}")
+        truth = told if isinstance(told, Mapping) else {atom: atom in told for atom in atoms}
+        wrong = labels[:, list(map(atoms.index, truth))] != np.array(list(truth.values()), bool)
+        self.labelled = True
+
+        def differing(outcome: int) -> str:
+            names = itertools.compress(truth, wrong[outcome])
+            return "the same, but " + ", ".join(f"{a} is {not truth[a]}" for a in names)
+
+        true = [atom for atom in truth if truth[atom]]
+        return [("label", ~wrong.any(axis=1), lambda: f"true atoms {true}", differing)]
+
+
+def _outcomes(
+    env: Environment, state: Any, actions: Array
+) -> tuple[Any, Array, Any, Bool[Array, "_"]]:
+    noise, chances = env.noise_support(state)
+    step = jax.vmap(env.transition, (None, None, 0), axis_size=len(chances))
+    states, outcomes = step(state, actions, noise)
+    return states, jax.vmap(env.state_key)(states), outcomes, chances > 0
+
+
+def _ending(terminated: bool, truncated: bool) -> str:
+    """Libraries differ on whether an episode that terminates at the limit is truncated too."""
+    return "terminated" if terminated else "truncated" if truncated else "not ended"
+
+
+def _describe(state: Any) -> str:
+    leaves = jax.tree.leaves_with_path(state)
+    return ", ".join(
+        f"{jax.tree_util.keystr(path).lstrip('.') or 'state'}={np.asarray(x).tolist()}"
+        for path, x in leaves
+    )

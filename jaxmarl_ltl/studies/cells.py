@@ -1,0 +1,98 @@
+"""A study's folder: the list of its cells, and how far each has come."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.experiments import runs, storage
+from jaxmarl_ltl.experiments.runs import Run, load_run
+from jaxmarl_ltl.experiments.toml_files import check_format
+
+FORMAT = 1
+MANIFEST = "study.json"
+Setback = Literal["failed", "unrealizable"]
+Status = Literal["missing", "unfinished", "finished"] | Setback
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One algorithm on one task of a study. Its state is read from the folder on demand."""
+
+    task: str
+    algorithm: str
+    seeds: tuple[int, ...]
+    path: Path  # of its run
+    nash_report: str | None = None  # the file there that it needs to be finished
+
+    @property
+    def status(self) -> Status:
+        """A shield that does not exist is a result, "unrealizable", and not a failure."""
+        needed = self.nash_report is None or (self.path / self.nash_report).is_file()
+        if needed and runs.is_finished(self.path):
+            return "finished"
+        if self._record.is_file():
+            return "unrealizable" if self._recorded("status") == "unrealizable" else "failed"
+        return "unfinished" if (self.path / runs.MANIFEST).is_file() else "missing"
+
+    @property
+    def error(self) -> str | None:
+        """Why it failed, or is unrealizable."""
+        return self._recorded("error") if self.status in ("failed", "unrealizable") else None
+
+    @property
+    def run(self) -> Run | None:
+        """Once it is trained and evaluated."""
+        return load_run(self.path) if runs.is_finished(self.path) else None
+
+    @property
+    def _record(self) -> Path:
+        """Beside the run's folder, which may never have been made."""
+        return self.path.with_name(f"{self.path.name}.json")
+
+    def _recorded(self, key: str) -> str:
+        fields = storage.read_json(self._record)
+        with storage.reading(self._record):
+            check_format(fields["format"], FORMAT)
+            return str(fields[key])
+
+
+def record_setback(cell: Cell, status: Setback, error: str, traceback: str | None) -> None:
+    cell.path.parent.mkdir(parents=True, exist_ok=True)
+    fields = {"format": FORMAT, "status": status, "error": error, "traceback": traceback}
+    storage.write_json(cell._record, fields)
+
+
+def clear_setback(cell: Cell) -> None:
+    cell._record.unlink(missing_ok=True)
+
+
+def check_folder(folder: Path) -> None:
+    if (folder / MANIFEST).is_file():
+        read_manifest(folder)
+    elif folder.exists():
+        ours = {storage.LOCK, MANIFEST, MANIFEST + storage.PARTIAL}  # another shard may be starting
+        names = set(os.listdir(folder)) if folder.is_dir() else {folder.name}  # noqa: PTH208
+        if names - ours and MANIFEST not in names:
+            raise UserError(f"{folder} is not empty and holds no study. Choose another folder.")
+
+
+def write_manifest(folder: Path, name: str, description: str, cells: Sequence[Cell]) -> None:
+    entries = [vars(cell) | {"path": cell.path.relative_to(folder).as_posix()} for cell in cells]
+    fields = {"format": FORMAT, "name": name, "description": description, "cells": entries}
+    with storage.sole_writer(folder, wait=True):
+        storage.write_json(folder / MANIFEST, fields)
+
+
+def read_manifest(folder: Path) -> tuple[str, list[Cell]]:
+    """The study's title, and its cells."""
+    fields = storage.read_json(folder / MANIFEST)
+    with storage.reading(folder / MANIFEST):
+        check_format(fields["format"], FORMAT)
+        cells = [
+            Cell(e["task"], e["algorithm"], tuple(e["seeds"]), folder / e["path"], e["nash_report"])
+            for e in fields["cells"]
+        ]
+        return fields["description"] or fields["name"], cells

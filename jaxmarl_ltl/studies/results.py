@@ -1,0 +1,203 @@
+"""All that some folders hold, sorted by game and algorithm, with seeds merged."""
+
+import json
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.experiments import equilibria, runs, storage
+from jaxmarl_ltl.experiments.runs import Run
+from jaxmarl_ltl.experiments.tables import game_rules
+from jaxmarl_ltl.experiments.toml_files import check_format
+from jaxmarl_ltl.games import Game
+from jaxmarl_ltl.studies import cells
+
+T = TypeVar("T")
+_NAMED_DIFFERENCES = 3
+
+
+class Exploitability(NamedTuple):
+    """One seed's NashConv, as it was saved."""
+
+    method: str
+    nashconv: float
+    upper: float
+    best_response: tuple[float, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class SeedResult:
+    run: Run
+    seed: int
+    result: Any  # a `Satisfaction`, or in a safety task a `Performance`
+    random_play: Any
+    training_violations: int | None
+    exploitability: Exploitability | None
+    curves: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """The seeds of one algorithm with one choice of settings, from any number of runs."""
+
+    label: str
+    seeds: tuple[SeedResult, ...]
+
+    @property
+    def run(self) -> Run:
+        """For what they all share."""
+        return self.seeds[0].run
+
+
+@dataclass(frozen=True, eq=False)
+class TaskResults:
+    title: str
+    variants: tuple[Variant, ...]
+
+    @property
+    def game(self) -> Game:
+        return self.variants[0].run.game
+
+
+class Gap(NamedTuple):
+    """A cell or a run with no result, or with only part of it."""
+
+    task: str
+    algorithm: str
+    status: str
+    reason: str
+    path: Path
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    title: str | None  # if they are of one study
+    tasks: tuple[TaskResults, ...]
+    gaps: tuple[Gap, ...]
+    studies: tuple[Path, ...]
+
+
+def gather(folders: Sequence[str | os.PathLike[str]]) -> Results:
+    """Every run and study in or below the folders. A run that cannot be read becomes a gap."""
+    roots = [Path(folder).expanduser() for folder in folders]
+    if absent := [root for root in roots if not root.is_dir()]:
+        raise UserError(f"There is no folder {absent[0]}.")
+    studies = {path: cells.read_manifest(path) for path in _holding(cells.MANIFEST, roots)}
+    planned = {cell.path.resolve(): cell for _, own in studies.values() for cell in own}
+    gaps = [
+        Gap(cell.task, cell.algorithm, cell.status, cell.error or "", cell.path)
+        for cell in planned.values()
+        if cell.status != "finished"
+    ]
+
+    seeds: list[SeedResult] = []
+    order = {path: number for number, path in enumerate(planned)}
+    found = _holding(runs.MANIFEST, roots)
+    for path in sorted(found, key=lambda path: order.get(path.resolve(), len(order))):
+        try:
+            run = runs.read_manifest(path)
+            if runs.is_finished(run):
+                seeds += _seed_results(run)
+            elif path.resolve() not in planned:
+                gaps.append(Gap(run.task.name, run.algorithm, "unfinished", "", path))
+        except UserError as error:
+            cell = planned.get(path.resolve())
+            task, algorithm = (cell.task, cell.algorithm) if cell else ("", "")
+            gaps.append(Gap(task, algorithm, "unreadable", str(error), path))
+
+    titles = {title for title, _ in studies.values()}
+    title = titles.pop() if len(titles) == 1 else None
+    return Results(title, _by_game(seeds), tuple(gaps), tuple(studies))
+
+
+def training_settings(run: Run) -> dict[str, Any]:
+    """What decides how a seed trains."""
+    everything = runs.identity(run.task, run.algorithm, (), run.env_version)
+    return {k: v for k, v in everything.items() if k != "seeds" and not k.startswith("evaluation.")}
+
+
+def _holding(name: str, roots: Sequence[Path]) -> list[Path]:
+    paths = (file.parent for root in roots for file in sorted(root.rglob(name)))
+    return [same[0] for same in _grouped(paths, Path.resolve)]
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _seed_results(run: Run) -> list[SeedResult]:
+    evaluation, curves, exploits = run.evaluation, run.curves, _exploitabilities(run.path)
+    with storage.reading(run.path / runs.CURVES):
+        return [
+            SeedResult(
+                run,
+                seed,
+                result,
+                evaluation.random_play,
+                evaluation.training_violations.get(seed),
+                exploits.get(seed),
+                curves[curves["seed"] == seed],
+            )
+            for seed, result in evaluation.seeds.items()
+        ]
+
+
+def _exploitabilities(folder: Path) -> dict[int, Exploitability]:
+    """For each seed the exact figure, or else that of the search which found the most."""
+    found = []
+    for path in sorted(folder.glob("nash_report*.json")):
+        report = storage.read_json(path)
+        with storage.reading(path):
+            check_format(report["format"], equilibria.FORMAT)
+            for entry in report["seeds"]:
+                figures = float(entry["nashconv"]), float(entry["upper"])
+                lists = tuple(entry["best_response"]), tuple(entry["warnings"])
+                found.append((entry["seed"], Exploitability(report["method"], *figures, *lists)))
+    return dict(sorted(found, key=lambda pair: (pair[1].method == "exact", pair[1].nashconv)))
+
+
+def _by_game(seeds: Sequence[SeedResult]) -> tuple[TaskResults, ...]:
+    tasks = []
+    for named in _grouped(seeds, lambda own: own.run.task.name):
+        games = _grouped(named, lambda own: json.dumps(game_rules(own.run), default=str))
+        titles = _labels(named[0].run.task.name, [game_rules(game[0].run) for game in games])
+        tasks += [TaskResults(t, _variants(game)) for t, game in zip(titles, games, strict=True)]
+    return tuple(tasks)
+
+
+def _variants(seeds: Sequence[SeedResult]) -> tuple[Variant, ...]:
+    variants = []
+    for named in _grouped(seeds, lambda own: own.run.algorithm):
+        alike = _grouped(named, lambda own: json.dumps(training_settings(own.run), default=str))
+        telling = [{"preset": same[0].run.task.preset or "none"} for same in alike]
+        if len({own["preset"] for own in telling}) < len(alike):
+            telling = [training_settings(same[0].run) for same in alike]
+        for label, same in zip(_labels(named[0].run.algorithm, telling), alike, strict=True):
+            copies = _grouped(same, lambda own: own.seed)  # which count once
+            kept = [max(own, key=_evidence) for own in copies]
+            variants.append(Variant(label, tuple(sorted(kept, key=lambda own: own.seed))))
+    return tuple(variants)
+
+
+def _evidence(own: SeedResult) -> tuple[bool, int]:
+    return own.exploitability is not None, own.result.episodes
+
+
+def _labels(name: str, settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The name, with enough of each one's settings to tell them apart."""
+    keys = dict.fromkeys(key for own in settings for key in own)
+    differing = [key for key in keys if len({str(own.get(key)) for own in settings}) > 1]
+    shown = differing[:_NAMED_DIFFERENCES]
+    notes = [", ".join(f"{k.rpartition('.')[2]}={own.get(k)}" for k in shown) for own in settings]
+    if len(set(notes)) < len(notes):
+        notes = [f"{note}, variant {number}" for number, note in enumerate(notes, start=1)]
+    return [f"{name} ({note})" if note else name for note in notes]

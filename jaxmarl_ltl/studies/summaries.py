@@ -1,0 +1,241 @@
+"""Results as tables, for a terminal or a report."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxmarl_ltl.studies.rankings import Ranking
+from jaxmarl_ltl.studies.results import Gap, Results, SeedResult, TaskResults, Variant
+
+Value = str | int | float | None
+Row = dict[str, Value]
+_TOP_PROFILES = 10
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `shared` columns are shown once for the rows that have the same."""
+
+    title: str
+    rows: Sequence[Row]
+    note: str = ""
+    shared: int = 0
+    shown: int | None = None  # rows, at most; a CSV file has all
+    digits: int = 3
+
+    @property
+    def columns(self) -> list[str]:
+        """Those with something in them."""
+        names = dict.fromkeys(name for row in self.rows for name in row)
+        return [name for name in names if any(row.get(name) is not None for row in self.rows)]
+
+    def is_numeric(self, column: str) -> bool:
+        return not any(isinstance(row.get(column), str) for row in self.rows)
+
+    def texts(self) -> list[list[str]]:
+        lines, before, columns = [], None, self.columns
+        leading = sum(name in columns for name in list(self.rows[0])[: self.shared])
+        for row in self.rows[: self.shown]:
+            line = [self._text(row.get(name)) for name in columns]
+            lines.append([""] * leading + line[leading:] if line[:leading] == before else line)
+            before = line[:leading]
+        return lines
+
+    def _text(self, value: Value) -> str:
+        if value is None or isinstance(value, str):
+            return "-" if value is None else value
+        return f"{value:,}" if isinstance(value, int) else f"{value:z,.{self.digits}f}"
+
+
+def overview(results: Results) -> Table:
+    """A row for each task and algorithm would hide a hole, so this is their whole product."""
+    entries = {(gap.algorithm, gap.task): gap.status for gap in results.gaps if gap.task}
+    marks, labels = dict(entries), {}
+    for task in results.tasks:
+        for variant in task.variants:
+            place = variant.run.algorithm, variant.run.task.name
+            entries.pop(place, None)
+            remark = f" (partly {marks[place]})" if place in marks else ""
+            labels[variant.label, task.title] = _headline(variant) + remark
+    entries = labels | entries
+    rows, columns = (dict.fromkeys(place[axis] for place in entries) for axis in (0, 1))
+    return Table(
+        "Overview",
+        [{"algorithm": r, **{c: entries.get((r, c), "not run") for c in columns}} for r in rows],
+        "Means over seeds: each agent's satisfaction, or in a safety task the team's return.",
+    )
+
+
+def objectives(task: TaskResults) -> Table:
+    rows: list[Row] = [{"of": spec.agent_id, "formula": spec.formula} for spec in task.game.specs]
+    return Table("Formulas", rows + [{"of": "safety", "formula": f} for f in task.game.safety])
+
+
+def settings(task: TaskResults) -> Table:
+    def row(variant: Variant) -> Row:
+        facts = variant.run.facts()
+        return {
+            "algorithm": variant.label,
+            "seeds": ", ".join(str(own.seed) for own in variant.seeds),
+            "steps per seed": facts["env_steps"],
+            "evaluation episodes": min(own.result.episodes for own in variant.seeds),
+            "preset": facts["preset"],
+            "observation": facts["observation"],
+            "reward": None if task.game.is_safety_task else facts["reward_mode"],
+            "exploring starts": facts["exploring_starts"] or None,
+        }
+
+    return Table("Settings", list(map(row, task.variants)), digits=2)
+
+
+def satisfaction(task: TaskResults) -> Table:
+    rows: list[Row] = []
+    for variant in task.variants:
+        seeds, searched = variant.seeds, _searched(variant)
+        for i, spec in enumerate(variant.run.game.specs):
+            shares = [own.result.satisfaction[i] for own in seeds]
+            passed = sum(own.result.certificate().passed[i] for own in seeds)
+            rows.append(
+                {"algorithm": variant.label, **_nashconv(variant), "agent": spec.agent_id}
+                | {"satisfaction": _mean(shares), "least": min(shares), "most": max(shares)}
+                | {"best response": _mean(own.best_response[i] for own in searched)}
+                | {"random play": _mean(own.random_play.satisfaction[i] for own in seeds)}
+                | {"threshold": f"{spec.comparator} {spec.threshold:g}"}
+                | {"certified": f"{passed} of {len(seeds)}"}
+            )
+    searches = {variant.label: _searched(variant) for variant in task.variants}
+    notes = ["Means over seeds, with the least and the most satisfaction of any."]
+    if not any(searches.values()):
+        notes.append("NashConv has not been measured.")
+    if any(own.method == "learned" for found in searches.values() for own in found):
+        notes.append("A learned NashConv is a lower bound: only 'at most' rules deviations out.")
+    for label, found in searches.items():
+        notes += [f"{label}: {w}" for w in dict.fromkeys(w for own in found for w in own.warnings)]
+    return Table("Satisfaction", rows, " ".join(notes), shared=4)
+
+
+def safety(task: TaskResults) -> Table:
+    def row(label: str, results: Sequence[Any]) -> Row:
+        returns = [own.team_return for own in results if task.game.is_safety_task]
+        return {
+            "algorithm": label,
+            "shield": None,
+            "team return": _mean(returns),
+            "least": min(returns, default=None),
+            "most": max(returns, default=None),
+            "best possible": None,
+            "violations in training": None,
+            "unsafe share": _mean(own.violations / own.episodes for own in results),
+            "masked share": _mean(own.masked_share for own in results),
+        }
+
+    rows = []
+    for variant in task.variants:
+        shield, seeds = variant.run.shield, variant.seeds
+        best = shield.best_return if shield and task.game.is_safety_task else None
+        violations = _mean(own.training_violations for own in seeds)
+        rows.append(
+            row(variant.label, [own.result for own in seeds])
+            | {"shield": shield.kind if shield else "none", "best possible": best}
+            # Upwards, so that a single violation never reads as none.
+            | {"violations in training": int(np.ceil(violations or 0))}
+        )
+    unshielded = [v.seeds[0].random_play for v in task.variants if not v.run.shield]
+    rows += [row("random play", unshielded[:1]) | {"shield": "none"}] if unshielded else []
+    note = (
+        "Means over seeds. Violations count episodes. The unsafe share is of evaluation episodes, "
+        "and the masked share of legal actions."
+    )
+    return Table("Safety", rows, note, digits=4 if _has_rare_violations(rows) else 3)
+
+
+def ranking(ranked: Ranking, agents: Sequence[str]) -> Table:
+    if ranked.table is None or ranked.mass is None:
+        return Table("Ranking", [{"not ranked": ranked.error}])
+    mass, profiles, how = ranked.mass.ravel(), ranked.table.profiles, ranked.settings
+    shares = ranked.table.satisfaction.reshape(len(agents), -1)
+    rows: list[Row] = [
+        {"mass": float(mass[k]), **dict(zip(agents, profiles[k], strict=True))}
+        | {f"satisfaction of {agent}": float(shares[i, k]) for i, agent in enumerate(agents)}
+        for k in np.argsort(-mass, kind="stable")
+    ]
+    note = (
+        f"AlphaRank of {len(rows):,} profiles, at intensity {how.alpha:g} and population "
+        f"{how.population}. Each plays {how.episodes:,} episodes"
+    )
+    note += f" in each of {ranked.rounds} seatings of the seeds." if ranked.rounds > 1 else "."
+    return Table("Ranking", rows, note, shown=_TOP_PROFILES)
+
+
+def each_seed(task: TaskResults) -> Table:
+    rows = [row for v in task.variants for own in v.seeds for row in _seed_rows(v.label, own)]
+    return Table("Each seed", rows, "Intervals are at each run's own error level.", 2, digits=4)
+
+
+def gaps(missing: Sequence[Gap]) -> Table:
+    def row(gap: Gap) -> Row:
+        texts = gap._asdict() | {"reason": gap.reason.partition("\n")[0], "path": str(gap.path)}
+        return {name: text or None for name, text in texts.items()}
+
+    return Table("Without a full result", list(map(row, missing)))
+
+
+def main_tables(task: TaskResults, ranked: Ranking | None) -> list[Table]:
+    tables = [satisfaction(task)] if task.game.specs else []
+    tables += [safety(task)] if task.game.safety else []
+    return tables + ([ranking(ranked, task.game.agents)] if ranked else [])
+
+
+def _headline(variant: Variant) -> str:
+    if variant.run.game.is_safety_task:
+        return f"{_mean(own.result.team_return for own in variant.seeds):z,.2f}"
+    means = np.mean([own.result.satisfaction for own in variant.seeds], axis=0)
+    return ", ".join(f"{mean:.3f}" for mean in means)
+
+
+def _searched(variant: Variant) -> list[Any]:
+    return [own.exploitability for own in variant.seeds if own.exploitability]
+
+
+def _nashconv(variant: Variant) -> Row:
+    found, count = _searched(variant), len(variant.seeds)
+    exact = all(own.method == "exact" for own in found)
+    method = ("exact" if exact else "learned") + f", {len(found)} of {count} seeds" * (
+        len(found) < count
+    )
+    return {
+        "NashConv": _mean(own.nashconv for own in found),
+        "method": method if found else None,
+        "at most": None if exact else _mean(own.upper for own in found),
+    }
+
+
+def _seed_rows(label: str, own: SeedResult) -> list[Row]:
+    result, found = own.result, own.exploitability
+    place: Row = {"algorithm": label, "seed": str(own.seed)}
+    whole: Row = {"episodes": result.episodes, "unsafe episodes": result.violations}
+    whole["violations in training"] = own.training_violations
+    if own.run.game.is_safety_task:
+        figures = {"team return": result.team_return, "standard error": result.team_return_error}
+        return [place | figures | whole]
+    return [
+        place
+        | {"agent": spec.agent_id, "satisfaction": result.satisfaction[i]}
+        | dict(zip(("lower", "upper"), map(float, result.intervals[i]), strict=True))
+        | {"best response": found.best_response[i] if found else None}
+        | {"NashConv": found.nashconv if found else None, "method": found.method if found else None}
+        | whole
+        for i, spec in enumerate(result.specs)
+    ]
+
+
+def _has_rare_violations(rows: Sequence[Any]) -> bool:
+    return any(0 < row["unsafe share"] < 0.001 for row in rows)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None

@@ -1,0 +1,96 @@
+"""An HTML page that needs no other file, and the files that go beside it."""
+
+import base64
+import html
+import io
+import re
+import unicodedata
+from importlib import resources
+
+from matplotlib.figure import Figure
+
+from jaxmarl_ltl.studies.summaries import Table
+from jaxmarl_ltl.viz.report import tables
+
+MARK = '<meta name="generator" content="jaxmarl-ltl">'
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+class Page:
+    """Everything that is added is escaped here."""
+
+    def __init__(self, title: str) -> None:
+        self.title, self.section = title, ""
+        self.files: dict[str, bytes] = {}  # by path, from the page's folder
+        self._sections: dict[str, str] = {}
+        self._parts: list[str] = []
+
+    def begin(self, title: str) -> None:
+        self.section = _unused(_slug(title), self._sections)
+        self._sections[self.section] = title
+        self._parts.append(f'<h2 id="{self.section}">{html.escape(title)}</h2>')
+
+    def heading(self, text: str) -> None:
+        self._parts.append(f"<h3>{html.escape(text)}</h3>")
+
+    def note(self, text: str) -> None:
+        self._parts.append(f"<p class=note>{html.escape(text)}</p>")
+
+    def table(self, table: Table, *, folded: bool = False) -> None:
+        name = f"tables/{self._name(table.title)}"
+        self.files[f"{name}.csv"] = tables.as_csv(table).encode()
+        self.files[f"{name}.tex"] = tables.as_latex(table).encode()
+        body, title = tables.as_html(table), html.escape(table.title)
+        self._parts.append(
+            f"<details><summary>{title}</summary>{body}</details>" if folded else body
+        )
+
+    def figure(self, figure: Figure, name: str, caption: str) -> None:
+        self.files[f"figures/{self._name(name)}.pdf"] = _saved(figure, "pdf", "CreationDate")
+        self._picture(_saved(figure, "svg", "Date"), "svg+xml", caption)
+
+    def animation(self, gif: bytes, caption: str) -> None:
+        self.files[f"figures/{self._name('replay')}.gif"] = gif
+        self._picture(gif, "gif", caption)
+
+    def html(self) -> str:
+        style = resources.files(__package__).joinpath("style.css").read_text()
+        links = (f'<a href="#{k}">{html.escape(title)}</a>' for k, title in self._sections.items())
+        title = html.escape(self.title)
+        lines = [
+            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+            MARK,
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+            f"<title>{title}</title>\n<style>\n{style}</style>",
+            f"<h1>{title}</h1>\n<nav>{' '.join(links)}</nav>",
+        ]
+        return "\n".join([*lines, *self._parts, "</html>\n"])
+
+    def _name(self, title: str) -> str:
+        return "-".join(dict.fromkeys([self.section, _slug(title)]))
+
+    def _picture(self, content: bytes, kind: str, caption: str) -> None:
+        source, text = base64.b64encode(content).decode(), html.escape(caption)
+        self._parts.append(
+            f'<figure><img alt="{text}" src="data:image/{kind};base64,{source}">'
+            f"<figcaption>{text}</figcaption></figure>"
+        )
+
+
+def _saved(figure: Figure, kind: str, date_key: str) -> bytes:
+    """Without a date, so that the same results give the same file."""
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, bbox_inches="tight", metadata={date_key: None})
+    return content.getvalue()
+
+
+def _slug(text: str) -> str:
+    """A file name that every system, and LaTeX's \\input, accepts."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
+    return re.sub(r"[^a-z0-9_]+", "-", plain)[:80].strip("-") or "task"
+
+
+def _unused(name: str, taken: dict[str, str]) -> str:
+    candidates = (name, *(f"{name}-{number}" for number in range(2, len(taken) + 2)))
+    return next(candidate for candidate in candidates if candidate not in taken)

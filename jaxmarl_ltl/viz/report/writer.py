@@ -1,0 +1,163 @@
+"""What a report shows, and in which order."""
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import matplotlib
+
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.experiments import storage
+from jaxmarl_ltl.studies import rankings, summaries
+from jaxmarl_ltl.studies.rankings import Ranking, RankSettings
+from jaxmarl_ltl.studies.results import Results, SeedResult, TaskResults, gather
+from jaxmarl_ltl.viz.animation import write_gif
+from jaxmarl_ltl.viz.automaton import automaton_figure
+from jaxmarl_ltl.viz.replay import policy_players, record
+from jaxmarl_ltl.viz.report import figures
+from jaxmarl_ltl.viz.report.page import MARK, Page
+
+PAGE = "report.html"
+_MOST_PLAYED = 100  # profiles in all rounds, of a cross-play that no study has saved
+_MOST_AUTOMATA, _WIDEST_AUTOMATON, _REPLAY_STEPS = 4, 12, 100
+
+
+def write(
+    folders: Sequence[str | os.PathLike[str]],
+    out: str | os.PathLike[str] | None,
+    play: bool,
+    tell: Callable[[str], None],
+) -> tuple[Path, Results]:
+    if not folders:
+        raise UserError("Name at least one folder of runs.")
+    results = gather(folders)
+    _check_something_to_show(results, folders)
+    folder = Path(folders[0], "report") if out is None else Path(out)
+    _check_folder(folder := folder.expanduser())
+
+    page = Page(results.title or "Results")
+    with matplotlib.rc_context(figures.STYLE):
+        page.begin("Overview")
+        page.table(summaries.overview(results))
+        if results.gaps:
+            page.heading((gaps := summaries.gaps(results.gaps)).title)
+            page.table(gaps)
+        for task in results.tasks:
+            tell(f"Drawing {task.title}")
+            _add_task(page, task, results.studies, play)
+
+    for name, content in {PAGE: page.html().encode(), **page.files}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        storage.write_bytes(folder / name, content)
+    return folder / PAGE, results
+
+
+def _check_something_to_show(results: Results, folders: Sequence[object]) -> None:
+    unreadable = [gap.reason for gap in results.gaps if gap.status == "unreadable"]
+    if unreadable and not results.tasks:
+        raise UserError(unreadable[0])
+    if not (results.tasks or results.gaps):
+        raise UserError(f"There is no run or study in {', '.join(map(str, folders))}.")
+
+
+def _check_folder(folder: Path) -> None:
+    """An earlier report may be replaced, and nothing else."""
+    if folder.suffix.lower() == ".html" or folder.is_file():
+        raise UserError(f"A report goes to a folder, with {PAGE} in it, and not to {folder}.")
+    page = folder / PAGE
+    if page.is_file() and MARK.encode() in page.read_bytes()[:200]:
+        return
+    if taken := [name for name in (PAGE, "figures", "tables") if (folder / name).exists()]:
+        raise UserError(
+            f"{folder / taken[0]} is not from an earlier report. Choose another folder."
+        )
+
+
+def _add_task(page: Page, task: TaskResults, studies: Sequence[Path], play: bool) -> None:
+    page.begin(task.title)
+    page.table(summaries.objectives(task))
+    page.table(summaries.settings(task))
+    if task.game.specs:
+        page.heading("Satisfaction and NashConv")
+        caption = "On fresh episodes. Bars are means over seeds."
+        page.figure(figures.satisfaction(task), "satisfaction", caption)
+        page.table(summaries.satisfaction(task))
+    if task.game.safety:
+        page.heading("Return against violations")
+        figure = figures.return_against_violations(task)
+        page.figure(figure, "violations", "A point for each seed. Up and left is better.")
+        page.table(summaries.safety(task))
+    page.table(summaries.each_seed(task), folded=True)
+
+    page.heading("Learning curves")
+    caption = (
+        "Of training episodes, exploration included. Lines are means over seeds, and bands reach "
+        "from the least to the most."
+    )
+    page.figure(figures.learning_curves(task), "curves", caption)
+    if rankings.entrants(task, RankSettings()):
+        page.heading("Cross-play")
+        _add_ranking(page, task, rankings.find_any(studies, task), play)
+    page.heading("Automata")
+    _add_automata(page, task)
+    if play and task.game.env.provides("frame"):
+        page.heading("Replay")
+        _add_replay(page, task)
+
+
+def _add_ranking(page: Page, task: TaskResults, ranked: Ranking | None, play: bool) -> None:
+    entered, agents = rankings.entrants(task, RankSettings()), task.game.agents
+    profiles, rounds = rankings.size(entered)
+    if ranked is None and play and profiles * rounds <= _MOST_PLAYED:
+        ranked = rankings.rank(entered, RankSettings())
+    if ranked is None:
+        page.note(f"Not played: it has {profiles:,} profiles. A study that ranks them saves it.")
+    elif ranked.table is None:
+        page.note(f"Not played: {ranked.error}")
+    else:
+        caption = "Satisfaction when each seat takes its policy from the run named."
+        caption += " Partners come from different seeds." * (ranked.rounds >= len(agents))
+        caption += " Each entry is a mean over the other seats' choices." * (len(agents) > 2)
+        page.figure(figures.cross_play(ranked.table, agents), "cross-play", caption)
+        page.table(summaries.ranking(ranked, agents))
+
+
+def _add_automata(page: Page, task: TaskResults) -> None:
+    game = task.game
+    formulas = [*(spec.formula for spec in game.specs), *game.safety]
+    automata = [*game.automata[: len(game.specs)], *game.safety_automata]
+    distinct = list(dict(zip(formulas, automata, strict=True)).items())
+    for number, (formula, automaton) in enumerate(distinct[:_MOST_AUTOMATA]):
+        try:
+            if automaton.num_states > _WIDEST_AUTOMATON:
+                raise UserError(f"Its {automaton.num_states:,} states do not fit on a page.")
+            page.figure(automaton_figure(automaton, ""), f"automaton {number}", formula)
+        except UserError as error:
+            page.note(f"{formula}: {error}")
+    rest = len(distinct) - _MOST_AUTOMATA
+    page.note("Double circles accept." + f" {rest} more are not drawn." * (rest > 0))
+
+
+def _add_replay(page: Page, task: TaskResults) -> None:
+    variant = max(task.variants, key=lambda own: sum(map(_score, own.seeds)) / len(own.seeds))
+    run, seed = variant.run, variant.seeds[0].seed
+    try:
+        run.check_rules()
+        profile, gif = run.profile(seed), io.BytesIO()
+        players = policy_players(run.game, profile)
+        replay = record(run.game, players, 0, _REPLAY_STEPS, profile[0].shield_profile)
+    except UserError as error:
+        page.note(f"Not played: {error}")
+        return
+    write_gif(replay, task.title, gif, steps_per_second=5)
+    extent = "An episode" if replay.finished else f"The first {_REPLAY_STEPS} steps of an episode"
+    best = ", which scores best" * (len(task.variants) > 1)
+    page.animation(gif.getvalue(), f"{extent} of {variant.label}{best}, with seed {seed}.")
+
+
+def _score(own: SeedResult) -> float:
+    if own.run.game.is_safety_task:
+        return own.result.team_return
+    pairs = zip(own.result.specs, own.result.satisfaction, strict=True)
+    return sum(share if spec.maximises else 1 - share for spec, share in pairs)
