@@ -21,7 +21,7 @@ SHORT_RACE = {"steps": 65_536, "episodes": 2000, "selection_episodes": 256}  # f
 Part = Literal["search", "role_claim", "convergence"]
 
 
-def search(out: Path, seeds: int) -> None:
+def search(out: Path) -> None:
     """The learned figure beside the exact one."""
     trained = jl.train(CAPTURE, out=out / "search", resume=True)
     cases = {
@@ -54,13 +54,14 @@ def role_claim(out: Path, seeds: int) -> None:
         )
 
 
-def convergence(out: Path, seeds: int) -> None:
+def convergence(out: Path, seeds: int, tasks: tuple[str, ...], steps: int | None) -> None:
     """Each seed of `ippo_reg` trains alone, so that its seconds are its own."""
-    for task in (CAPTURE, CLASSIC):
+    budget = {} if steps is None else {"steps": steps}
+    for task in tasks:
         batches = [("ippo_reg", [seed]) for seed in range(seeds)] + [("ippo", range(seeds))]
         for algorithm, chosen in batches:
             folder = out / task / algorithm / str(chosen[0])
-            run = jl.train(task, algorithm, seeds=chosen, out=folder, resume=True)
+            run = jl.train(task, algorithm, seeds=chosen, out=folder, resume=True, **budget)
             for seed, result in jl.nash_conv(run, method="exact").seeds.items():
                 print(
                     f"{task}, {algorithm}, seed {seed}: NashConv {result.nashconv:.4f}, "
@@ -81,10 +82,19 @@ def main(
     parts: tyro.conf.Positional[tuple[Part, ...]] = ("search", "role_claim", "convergence"),
     seeds: int = 5,
     out: Path = Path("exports/equilibria"),
+    tasks: tuple[str, ...] = (CAPTURE, CLASSIC),
+    steps: int | None = None,
 ) -> None:
-    """Trainings use their task's defaults, and so do searches, except on RoleClaim."""
-    for part in parts:
-        {"search": search, "role_claim": role_claim, "convergence": convergence}[part](out, seeds)
+    """Trainings use their task's defaults, and so do searches, except on RoleClaim.
+
+    `tasks` and `steps` are those of the part "convergence".
+    """
+    if "search" in parts:
+        search(out)
+    if "role_claim" in parts:
+        role_claim(out, seeds)
+    if "convergence" in parts:
+        convergence(out, seeds, tasks, steps)
 
 
 if __name__ == "__main__":

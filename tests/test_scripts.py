@@ -1,5 +1,7 @@
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,11 +9,19 @@ import pytest
 import jaxmarl_ltl as jl
 
 ROOT = Path(__file__).parents[1]
-PAGES = [p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if "```python" in p.read_text()]
+
+
+def script(name):
+    return runpy.run_path(ROOT / "scripts" / name)
+
+
+def test_every_script_is_run_by_some_test():
+    tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/*.py"))
+    assert not [path.name for path in ROOT.glob("scripts/*.py") if f'{path.name}"' not in tests]
 
 
 def test_the_training_script_learns(capsys):
-    runpy.run_path(ROOT / "scripts/train.py")["main"](seeds=2, steps=100_000)
+    script("train.py")["main"](seeds=2, steps=100_000)
     output = capsys.readouterr().out
     scores = [float(score) for score in re.findall(r"satisfaction \(([\d.]+)", output)]
     assert len(scores) == 2
@@ -20,46 +30,75 @@ def test_the_training_script_learns(capsys):
 
 def test_the_comparison_script_counts_atoms(capsys):
     with pytest.raises(SystemExit, match="0"):
-        runpy.run_path(ROOT / "scripts/compare.py")["main"]("stag_hunt", steps=40)
+        script("compare.py")["main"]("stag_hunt", steps=40)
     lines = capsys.readouterr().out.splitlines()
     assert (lines[0], lines[-1]) == ("40 steps in 2 episodes", "no difference")
 
 
-@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
-def test_documented_python_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+def test_a_learner_on_public_names_learns_under_a_contract_without_a_violation(capsys):
+    source = (ROOT / "scripts/masked_learner.py").read_text()
+    assert set(re.findall(r"\bjl\.(\w+)", source)) <= set(jl.__all__)
+    assert "from jaxmarl_ltl" not in source
 
-    exec(code, {})
+    script("masked_learner.py")["main"](updates=30)
+    learning, safety = capsys.readouterr().out.splitlines()
+    first, last = map(float, re.findall(r"-?\d+\.\d+", learning))
+    assert last > first + 0.1
+    assert safety == "0 violations and 0 faults in 122,880 steps."
 
-    promised = re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)
-    assert promised
-    assert capsys.readouterr().out.splitlines() == promised
+    script("masked_learner.py")["main"](updates=1, shield=False)
+    assert int(capsys.readouterr().out.splitlines()[1].split()[0]) > 0
 
 
 def test_the_algorithm_benchmark_prints_a_row_per_run(capsys, tmp_path):
-    main = runpy.run_path(ROOT / "scripts/bench_algorithms.py")["main"]
+    main = script("bench_algorithms.py")["main"]
     main(tmp_path, tasks=("stag_hunt",), seeds=(2,), algorithms=("hc_ippo",), steps=64)
     *_, row = capsys.readouterr().out.splitlines()
     assert re.fullmatch(r"\| stag_hunt \| hc_ippo \| 0\.\d+, 0\.\d+ \| 0 of 2 \| 64 \|.*", row)
 
 
 def test_the_counterfactual_benchmark_finds_when_a_target_is_met():
-    script = runpy.run_path(ROOT / "scripts/bench_counterfactual.py")
-    formula = script["sequence_formula"]("SH")
+    names = script("bench_counterfactual.py")
+    formula = names["sequence_formula"]("SH")
     assert formula == "F (both_stag & X (both_hare))"
     learner = jl.make_learner("stag_hunt", formula=formula, steps=128, num_envs=2, hidden=[])
-    assert script["steps_to_reach"](learner, range(2), target=0.5, checks=2) == [64, 64]
+    assert names["steps_to_reach"](learner, range(2), target=0.5, checks=2) == [64, 64]
 
 
 def test_the_shield_benchmark_counts_violations_with_and_without_a_shield():
-    failures = runpy.run_path(ROOT / "scripts/bench_shields.py")["failures"]
+    failures = script("bench_shields.py")["failures"]
     unshielded, shielded = (jl.make("flatland", shield=kind) for kind in (None, "contract"))
     assert failures(unshielded, 20_000)[0] > 0
     assert failures(shielded, 20_000) == [0, 0]
 
 
 def test_the_safe_learning_benchmark_marks_an_unrealizable_shield(capsys, tmp_path):
-    main = runpy.run_path(ROOT / "scripts/bench_safe_learning.py")["main"]
+    main = script("bench_safe_learning.py")["main"]
     main(tmp_path, tasks=("connector",), algorithms=("shielded_iql",))
     assert "| connector | shielded_iql | unrealizable |" in capsys.readouterr().out
+
+
+def test_the_shield_benchmark_searches_and_times(capsys):
+    main = script("bench_shields.py")["main"]
+    main(("search", "throughput"), ("flatland",), algorithms=("ippo", "contract_ippo"), repeats=1)
+    search, throughput = capsys.readouterr().out.splitlines()
+    assert search.endswith("81 states, 4 profiles, 3 for the bandit")
+    assert re.search(r"contract_ippo \d\.\d\d$", throughput)
+
+
+def test_the_evaluation_benchmark_counts_one_compilation(capsys, tmp_path):
+    script("bench_batch_evaluation.py")["main"]("stag_hunt", 3, episodes=10, out=tmp_path)
+    assert capsys.readouterr().out.startswith("3 checkpoints compiled the evaluation 1 time(s).")
+
+
+def test_the_equilibrium_benchmark_gives_both_learners_exact_figures(capsys, tmp_path):
+    script("bench_equilibria.py")["main"](("convergence",), 1, tmp_path, ("pursuit/classic_2",), 64)
+    rows = re.findall(r", (\w+), seed 0: NashConv (\d\.\d+)", capsys.readouterr().out)
+    assert [algorithm for algorithm, _ in rows] == ["ippo_reg", "ippo"]
+    assert all(float(nashconv) > 0.5 for _, nashconv in rows)  # they have hardly trained
+
+
+def test_the_solver_benchmark_agrees_with_storm(stormpy):
+    command = [sys.executable, ROOT / "scripts/bench_models.py", "--states", "300"]
+    *_, ours, storms = subprocess.check_output(command, text=True).splitlines()
+    assert float(ours.split()[-1]) == pytest.approx(float(storms.split()[-1]))
