@@ -50,10 +50,14 @@ class LookAhead(MaskSource):
 
     def __init__(self, env: CookingZoo, profiles: Sequence[Obligations], joint: bool) -> None:
         self._env, self._joint = env, joint
-        self._columns = np.array([[env.atoms.index(a) for a in own] for own in env.local_alphabets])
         self._keeps = np.array(
             [list(map(_invariant, obligations, env.local_alphabets)) for obligations in profiles]
         )
+        # Only the atoms that matter are read, so that the compiler can drop every other.
+        self._columns = [
+            {bit: env.atoms.index(a) for bit, a in enumerate(own) if _depends_on(bit, keeps)}
+            for own, keeps in zip(env.local_alphabets, self._keeps.swapaxes(0, 1), strict=True)
+        ]
 
     def check_start(self) -> None:
         """The only chance in a reset is the order in which hatches are observed."""
@@ -80,14 +84,17 @@ class LookAhead(MaskSource):
         return Masks(each, (first & second).ravel() if self._joint else None, now.all())
 
     def _kept(self, labels: Array, profile: Array | int) -> Bool[Array, "agents"]:
-        # Plain indices let the compiler drop every other atom.
         letters = [
-            sum(labels[column].astype(jnp.int32) << bit for bit, column in enumerate(own))
-            for own in self._columns.tolist()
+            sum((labels[at].astype(jnp.int32) << bit for bit, at in own.items()), jnp.int32(0))
+            for own in self._columns
         ]
         _, cooks, size = self._keeps.shape
         rows = profile * cooks + np.arange(cooks)
         return lookup(self._keeps.ravel(), rows * size + jnp.stack(letters))
+
+
+def _depends_on(bit: int, keeps: Bool[np.ndarray, "profiles letters"]) -> bool:
+    return bool((keeps != keeps[:, np.arange(keeps.shape[1]) ^ 1 << bit]).any())
 
 
 def _invariant(formulas: Sequence[str], alphabet: Sequence[str]) -> Bool[np.ndarray, "letters"]:
