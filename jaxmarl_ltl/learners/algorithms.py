@@ -89,13 +89,17 @@ _REGULARISED = {
     "minibatches": 16,
     "gae_lambda": 0.3,
     "learning_rate": 4e-3,
-    "entropy_weight": 0.1,
+    "regulariser": "log_barrier",
+    "entropy_weight": 0.03,
     "final_entropy_weight": 0.002,
     "activation": "relu",
     "bounded_value": True,
 }
 ALGORITHMS["ippo_reg"] = Algorithm(
-    "PPO with fading entropy, for competitive games", ("ppo",), IPPO, defaults={"ppo": _REGULARISED}
+    "PPO with a fading barrier, for competitive games",
+    ("ppo",),
+    IPPO,
+    defaults={"ppo": _REGULARISED},
 )
 
 _JOINT_PPO = Algorithm("PPO over joint actions", ("ppo",), JointPPO)

@@ -218,7 +218,11 @@ class IPPO(Learner):
         actor = jax.vmap(self._surrogate, -1)(ratios, samples.estimates.advantages, weights)
         critic = self._critic_loss(params["critic"], samples)
         entropy = ppo_losses.agent_means(ppo_losses.entropy(log_probabilities), weights)
-        loss = actor + self.settings.value_weight * critic - bonus * entropy
+        mixing = entropy
+        if self.settings.regulariser == "log_barrier":
+            barrier = ppo_losses.log_barrier(log_probabilities, samples.mask)
+            mixing = ppo_losses.agent_means(barrier, weights)
+        loss = actor + self.settings.value_weight * critic - bonus * mixing
         parts = {"actor_loss": actor, "critic_loss": critic, "entropy": entropy}
         return loss.sum(), {"loss": loss, "ratio": ratios.mean(axis=(0, 1)), **parts}
 

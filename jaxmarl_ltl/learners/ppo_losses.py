@@ -76,6 +76,17 @@ def entropy(log_probabilities: Float[Array, "*batch actions"]) -> Float[Array, "
     return -(jnp.exp(log_probabilities) * log_probabilities).sum(axis=-1)
 
 
+def log_barrier(
+    log_probabilities: Float[Array, "*batch actions"], mask: Bool[Array, "*batch actions"]
+) -> Float[Array, "*batch"]:
+    """The mean log probability of the allowed actions.
+
+    Like entropy it is highest for uniform play, but its pull on an action does not vanish with
+    the action's probability. So an action that was once bad can come back.
+    """
+    return jnp.where(mask, log_probabilities, 0).sum(axis=-1) / jnp.maximum(mask.sum(axis=-1), 1)
+
+
 def agent_means(
     values: Float[Array, "*samples agents"], weights: Float[Array, "*samples agents"]
 ) -> Float[Array, "agents"]:

@@ -83,6 +83,7 @@ class LearnerSettings(Settings):
 class PPOSettings(LearnerSettings):
     """If `minibatches` does not divide the batch, the nearest smaller divisor is used.
 
+    regulariser: what `entropy_weight` weighs.
     final_entropy_weight: if given, the weight moves to it geometrically over the budget.
     bounded_value: a sigmoid keeps values in the range that verdict rewards can sum to.
     counterfactuals: the most relabelled copies of a batch that counterfactual replay adds.
@@ -100,6 +101,7 @@ class PPOSettings(LearnerSettings):
     gae_lambda: Probability = 0.9
     clip: NonNegative = 0.2
     value_weight: NonNegative = 0.5
+    regulariser: Literal["entropy", "log_barrier"] = "entropy"
     entropy_weight: NonNegative = 0.01
     final_entropy_weight: Positive | None = None
     bounded_value: bool = False

@@ -6,7 +6,7 @@ import pytest
 
 import jaxmarl_ltl as jl
 from tests.experiments.test_runs import edit_manifest
-from tests.test_examples import ROOT
+from tests.test_scripts import ROOT
 
 SETTINGS = {"max_moves": 3, "hidden": [8], "learning_rate": 0.02, "episodes": 400}
 

@@ -7,6 +7,8 @@ from scipy import stats
 import jaxmarl_ltl as jl
 from jaxmarl_ltl.experiments.task_files import load_task
 from jaxmarl_ltl.games.rollout import collect, start_episodes
+from jaxmarl_ltl.learners.networks import masked_log_softmax
+from jaxmarl_ltl.learners.ppo_losses import entropy, log_barrier
 
 KEY = jax.random.key(0)
 
@@ -16,6 +18,26 @@ def test_entropy_fades_geometrically_to_its_final_weight():
     learner = jl.IPPO(jl.make("stag_hunt"), settings, 2 * 4096)
     weights = learner.entropy_weight(jnp.arange(4))
     np.testing.assert_allclose(weights, [0.1, 0.01, 0.001, 0.001], rtol=1e-5)
+
+
+def test_the_barrier_pulls_on_an_action_that_entropy_has_given_up():
+    logits, mask = jnp.array([30.0, 0.0, 0.0]), jnp.array([True, True, False])
+
+    def pull(bonus):
+        return jax.grad(lambda x: bonus(masked_log_softmax(x, mask)))(logits)
+
+    # The mean of two log probabilities has the gradient 1/2 - p.
+    np.testing.assert_allclose(pull(lambda x: log_barrier(x, mask)), [-0.5, 0.5, 0], atol=1e-6)
+    np.testing.assert_allclose(pull(entropy), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize(("regulariser", "bonus"), [("entropy", 1), ("log_barrier", -1)])
+def test_the_regulariser_is_what_the_loss_weighs(regulariser, bonus):
+    still = {"learning_rate": 0, "value_weight": 0, "entropy_weight": 1, "hidden": []}
+    learner = jl.make_learner("stag_hunt", regulariser=regulariser, steps=64, **still)
+    losses = jax.jit(lambda key: learner.update(learner.init(key))[1].losses)(KEY)
+    # Play is still uniform over two actions.
+    np.testing.assert_allclose(losses["actor_loss"] - losses["loss"], bonus * np.log(2), atol=1e-3)
 
 
 @pytest.mark.parametrize(
