@@ -110,7 +110,8 @@ def collect(
         return Episodes(state, *carried), (window, totals)
 
     # One large draw costs far less than two small ones in every step.
-    keys = jax.random.split(key, (len(episodes.returns), steps, 2)).swapaxes(0, 1)
+    keys = jax.random.split(key, (len(episodes.returns), steps, 2))
+    keys = jax.random.clone(keys.swapaxes(0, 1))  # JAX's reuse checker takes the swap for a use
     step_all: Callable[..., tuple[Episodes, Any]] = jax.vmap(step_one)
     with jax.named_scope("rollout"):
         episodes, (window, totals) = jax.lax.scan(step_all, episodes, keys)

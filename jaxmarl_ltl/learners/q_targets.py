@@ -11,7 +11,7 @@ from jaxmarl_ltl.learners.settings import QSettings
 
 def epsilon(settings: QSettings, budget: Budget, updates: Int[Array, ""]) -> Float[Array, ""]:
     """The chance of exploring after that many updates."""
-    falling = jnp.maximum(1, settings.exploration_share * budget.updates)
+    falling = jnp.maximum(1, jnp.floor(settings.exploration_share * budget.updates))
     return 1 - (1 - settings.final_epsilon) * jnp.minimum(1, updates / falling)
 
 
