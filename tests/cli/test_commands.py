@@ -96,7 +96,8 @@ def test_bench_times_each_stage_and_size_without_the_peer(cli, monkeypatch, tmp_
     rows = [row.split() for row in rows]
     assert "pip install jaxmarl" in output.err
     assert [row[3:5] for row in rows] == [[s, n] for n in ("2", "200") for s in ("dynamics", "iql")]
-    assert int(rows[2][-1].replace(",", "")) > 10 * int(rows[0][-1].replace(",", ""))
+    few, _, many, _ = (int(row[-1].replace(",", "")) for row in rows)
+    assert many - few > 198 * 2 * 5  # the further environments' observations alone
     assert "shielded_ippo" in refusal
     assert Image.open(tmp_path / "a.png").width > 400
     assert len(list(tmp_path.glob("traces/**/perfetto_trace.json.gz"))) == 4

@@ -218,7 +218,9 @@ def test_nan_stops_the_run_and_is_never_saved(folder, monkeypatch):
 
     def poisoned(*arguments):
         progress, seconds = restore(*arguments)
-        spoilt = jax.tree.map(lambda x: x.at[1].set(np.nan), progress.state.params)
+        spoilt = jax.tree.map(
+            lambda x: jax.numpy.asarray(x).at[1].set(np.nan), progress.state.params
+        )
         return progress._replace(state=progress.state.replace(params=spoilt)), seconds
 
     monkeypatch.setattr(checkpoints.Checkpoints, "restore", poisoned)

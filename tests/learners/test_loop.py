@@ -1,4 +1,5 @@
 import dataclasses
+import re
 
 import jax
 import jax.numpy as jnp
@@ -129,7 +130,7 @@ def test_training_exports_for_cuda_and_tpu_without_callbacks_lapack_or_float64(
 
     export = jax.export.export(jax.jit(train_and_act), platforms=("cuda", "tpu", "cpu"))
     program = export(jax.random.key_data(KEY))  # a legacy key
-    text = program.mlir_module()
+    text = re.sub(r"#loc\d* = .*", "", program.mlir_module())  # they quote this test's name
 
     assert program.out_avals[-1].shape == (learner.game.num_agents,)
     for banned in ("callback", "lapack", "xf64>"):  # batched LAPACK calls can deadlock

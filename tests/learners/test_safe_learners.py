@@ -29,17 +29,24 @@ class Tempting(StagHunt):
         return state, dataclasses.replace(outcome, rewards=actions * (1.25 - 0.25 * actions[::-1]))
 
 
-def train(name, safety, shield=None, steps=12_000, **changes):
+def build(name, safety, shield=None, steps=12_000, **changes):
     env, row = Tempting(max_moves=1), ALGORITHMS[name]
     masks = shield and solve_shield(env, (safety,), ShieldSettings(shield))
     kind = jl.PPOSettings if row.sections == ("ppo",) else jl.QSettings
     settings = kind(**row.defaults.get(row.sections[0], {}) | SMALL | changes)
     game = jl.Game(env, safety=safety, shield=masks)
-    learner = row.build(game, settings, steps=steps, counterfactual=False)
-    _, state, metrics = trained(learner)
-    start, _ = game.reset(KEY)
-    act = jax.jit(jax.vmap(lambda key: learner.act(state.params, start, key)[0]))
-    return learner, state, metrics, np.asarray(act(jax.random.split(KEY, 200)))
+    return row.build(game, settings, steps=steps, counterfactual=False)
+
+
+def sampled_actions(learner, params):
+    start, _ = learner.game.reset(KEY)
+    act = jax.jit(jax.vmap(lambda key: learner.act(params, start, key)[0]))
+    return act(jax.random.split(KEY, 200))
+
+
+def train(*arguments, **changes):
+    _, state, metrics = trained(learner := build(*arguments, **changes))
+    return learner, state, metrics, np.asarray(sampled_actions(learner, state.params))
 
 
 @pytest.mark.parametrize(
@@ -47,7 +54,6 @@ def train(name, safety, shield=None, steps=12_000, **changes):
     [
         ("lagrangian_ippo", {"multiplier_rate": 5}),
         ("lagrangian_iql", {"multiplier_rate": 0.5, "window_steps": 1, "learning_starts": 0}),
-        ("icpo", {"risk_steps": 2, "cpo_iterations": 4}),
     ],
 )
 def test_a_constrained_learner_gives_up_only_the_reward_that_is_unsafe(name, changes):
@@ -59,6 +65,21 @@ def test_a_constrained_learner_gives_up_only_the_reward_that_is_unsafe(name, cha
     if name == "lagrangian_iql":
         _, _, cost = np.split(outputs(learner, learner._networks, state.params)[0], 3)
         np.testing.assert_allclose(cost, [0, 1], atol=0.05)
+
+
+def test_icpo_becomes_safe_on_every_seed_and_takes_the_safe_reward_on_most():
+    """At a limit of 0, an error in the predicted risk can hold the blameless agent still."""
+    learner = build("icpo", "G !player_0_stag", risk_steps=2, cpo_iterations=4)
+
+    def outcome(key):
+        _, state, metrics = trained(learner, key=key)
+        return *sampled_actions(learner, state.params).mean(axis=0), metrics.totals.violations[0]
+
+    unsafe, harmless, first_violations = jax.vmap(outcome)(jax.random.split(KEY, 16))
+
+    assert unsafe.max() < 0.1
+    assert (harmless > 0.9).mean() > 0.5
+    assert first_violations.min() > 0
 
 
 def test_a_joint_shield_lets_the_centre_choose_what_no_rectangle_has():
