@@ -90,7 +90,7 @@ _REGULARISED = {
     "gae_lambda": 0.3,
     "learning_rate": 4e-3,
     "regulariser": "log_barrier",
-    "entropy_weight": 0.03,
+    "entropy_weight": 0.1,
     "final_entropy_weight": 0.002,
     "activation": "relu",
     "bounded_value": True,
