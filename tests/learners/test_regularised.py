@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl.experiments.task_files import load_task
+from jaxmarl_ltl.experiments.task_files import load_task, shipped_tasks
 from jaxmarl_ltl.games.rollout import collect, start_episodes
 from jaxmarl_ltl.learners.networks import masked_log_softmax
 from jaxmarl_ltl.learners.ppo_losses import entropy, log_barrier
@@ -93,3 +93,10 @@ def test_an_algorithms_defaults_yield_to_the_file_and_its_table_wins(tmp_path):
     assert (plain.gae_lambda, plain.epochs, plain.clip) == (0.9, 3, 0.1)
     with pytest.raises(jl.UserError, match="Coins has no exploring starts"):
         jl.make_learner(path, exploring_starts=0.5)
+
+
+@pytest.mark.parametrize("task", [name for name in shipped_tasks() if name.startswith("pursuit/")])
+def test_every_pursuit_task_keeps_the_long_budget(task):
+    # A file's own `[training]` wins over the algorithm's table in the file that it extends.
+    training = load_task(task, algorithm="ippo_reg").training
+    assert (training.steps, training.exploring_starts) == (10_000_000, 0.8)
