@@ -82,7 +82,7 @@ class Stepping(Program):
         self.compile_seconds = time.perf_counter() - start
         self.peak_bytes = memory.peak_bytes(self._compiled)
         memory.check_fits(self.peak_bytes)
-        state = jax.tree.map(lambda x, like: x.astype(like.dtype), reset(key), shapes[0])
+        state = jax.tree.map(_with_dtype_of, reset(key), shapes[0])
         self.carry = state, jax.tree.map(jnp.zeros_like, shapes[1]), key
 
     def run(self, rounds: int) -> None:
@@ -104,6 +104,11 @@ class Stepping(Program):
         ) % self.workload.num_actions
         keys = jax.random.split(step_key, self.envs)
         return *jax.vmap(self.workload.step)(keys, state, actions), key
+
+
+def _with_dtype_of(x: Array, like: jax.ShapeDtypeStruct) -> Array:
+    """A peer's reset and step may disagree on types. Its keys have no `astype`, and need none."""
+    return x if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x.astype(like.dtype)
 
 
 class Training(Program):

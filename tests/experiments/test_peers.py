@@ -7,7 +7,9 @@ import pytest
 
 from jaxmarl_ltl.envs.connector import Connector
 from jaxmarl_ltl.envs.foraging import Foraging
+from jaxmarl_ltl.experiments.benchmark import Stepping
 from jaxmarl_ltl.experiments.peers import jumanji_workload
+from jaxmarl_ltl.experiments.task_files import load_task
 
 needs_jumanji = pytest.mark.usefixtures("jumanji")
 
@@ -34,6 +36,16 @@ def test_peers_have_our_grid_and_team():
     assert (foraging.agents.level.shape, foraging.food_items.level.shape) == ((3,), (1,))
     assert (warehouse.grid.shape, warehouse.agents.direction.shape) == ((2, 11, 10), (2,))
     assert state_of("connector", Connector(6, 3, "random_walk")).grid.shape == (6, 6)
+
+
+@needs_jumanji
+@pytest.mark.parametrize("name", ["foraging", "connector", "rware"])
+def test_every_peer_can_be_timed(name):
+    program = Stepping(jumanji_workload(name, load_task(name).parameters), envs=2)
+
+    program.run(rounds=2)
+
+    assert program.carry[0].step_count.max() == 2
 
 
 @needs_jumanji
