@@ -37,6 +37,7 @@ class Program(ABC):
     steps_per_round: int
     compile_seconds: float
     peak_bytes: int | None
+    least_rounds = 1  # in one timing
 
     @abstractmethod
     def run(self, rounds: int) -> None:
@@ -49,11 +50,11 @@ class Program(ABC):
         return time.perf_counter() - wall, time.process_time() - cpu
 
     def rounds_for(self, seconds: float) -> int:
-        self.run(1)  # the first call pays for memory that later ones reuse
+        self.run(1)  # the first call is the slowest
         rounds = 1
         while (taken := self.time(rounds)[0]) < seconds / 4:
             rounds *= 4
-        return max(1, round(rounds * seconds / taken))
+        return max(self.least_rounds, round(rounds * seconds / taken))
 
 
 def measure(programs: Mapping[Name, Program], seconds: float, repeats: int) -> dict[Name, Speed]:
@@ -72,6 +73,9 @@ def measure(programs: Mapping[Name, Program], seconds: float, repeats: int) -> d
 
 class Stepping(Program):
     """Uniform random play. A round is one step of every environment."""
+
+    # Each call maps a large batch's scratch memory afresh, which can cost several steps' time.
+    least_rounds = 16
 
     def __init__(self, workload: Workload, envs: int) -> None:
         self.workload, self.envs, self.steps_per_round = workload, envs, envs

@@ -3,7 +3,7 @@ import numpy as np
 from scipy import stats
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl.experiments.benchmark import Stepping
+from jaxmarl_ltl.experiments.benchmark import Stepping, measure
 from jaxmarl_ltl.experiments.workloads import Workload, env_workload, game_workload
 
 
@@ -46,3 +46,13 @@ def test_the_shielded_stage_obeys_its_masks():
     stepping = Stepping(game_workload(jl.make("flatland", shield="contract")), envs=32)
     stepping.run(50)
     assert not stepping.carry[0].shield.fault.any()
+
+
+def test_a_slow_call_is_not_charged_to_a_single_step(monkeypatch):
+    stepping = Stepping(counting(0), envs=10)
+    per_call, per_round = 0.3, 0.1
+    monkeypatch.setattr(stepping, "time", lambda rounds: (per_call + per_round * rounds,) * 2)
+
+    speed = measure({"large": stepping}, seconds=0.2, repeats=1)["large"]
+
+    assert 0.8 < speed.steps_per_second / (10 / per_round) < 1
