@@ -38,11 +38,13 @@ class ProgressBar(Observer):
             self.stage(f"The batch is {run.batch_growth} times the task's, to suit an accelerator")
 
     def trained(self, point: CurvePoint) -> None:
+        # Each agent stands apart, as in a zero-sum game their mean never moves.
         name, values = "satisfaction", point.values["satisfaction"]
         if self.shows_return:
-            name, values = "team return", point.values["return"].sum(axis=1)
+            name, values = "team return", point.values["return"].sum(axis=1, keepdims=True)
         if not np.isnan(values).all():  # long episodes do not end in every chunk
-            self.latest = f", {name} {np.nanmean(values):.3f}"
+            means = " ".join(f"{mean:.3f}" for mean in np.nanmean(values, axis=0))
+            self.latest = f", {name} {means}"
         self._advance(f"Training: {point.env_steps:,} steps{self.latest}", point.env_steps)
 
     def searched(self, steps: int, budget: int) -> None:
