@@ -1,0 +1,132 @@
+"""What a function's results depend on, read from the program that JAX traces for it.
+
+A dependence may be reported that has no effect, as in `0 * x`, but none is ever missed.
+"""
+
+import enum
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
+from jaxtyping import Array
+
+_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+
+
+class Trace:
+    """Inputs are numbered as the leaves of the arguments, and `outputs` is the function's result
+    with a number in place of each leaf."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        leaves, structure = jax.tree.flatten(shapes)
+        self.outputs = jax.tree.unflatten(structure, range(len(leaves)))
+
+    def sources(self, outputs: Any) -> set[int]:
+        """The inputs that any of these outputs depend on."""
+        return set(self._reduced(outputs)[1])
+
+    def influence(self, outputs: Any) -> Callable[[Mapping[int, Array]], list[Array]]:
+        """A function from the values of some inputs to all that the outputs learn of them.
+
+        Of `step` in `where(step >= 4, x, y)` that is one truth value. Wherever it is the same, the
+        outputs are the same function of the other inputs.
+        """
+        program, used = self._reduced(outputs)
+
+        def leaked(known: Mapping[int, Array]) -> list[Array]:
+            inputs = [(_Kind.KNOWN, known[i]) if i in known else _UNKNOWN for i in used]
+            leaks: list[Array] = []
+            results = _evaluate(program, self._program.consts, inputs, leaks)
+            return leaks + _of_kind(_Kind.KNOWN, results)
+
+        return leaked
+
+    def digest(self, outputs: Any) -> str:
+        """Of how these outputs are computed. Names, and the order of the lines, play no part."""
+        program, used = self._reduced(outputs)
+        return _digest_of(program, self._program.consts, list(map(str, used)))
+
+    def _reduced(self, outputs: Any) -> tuple[Any, list[int]]:
+        wanted, program = set(jax.tree.leaves(outputs)), self._program.jaxpr
+        reduced, used = dce_jaxpr(program, [i in wanted for i in range(len(program.outvars))])
+        return reduced, [i for i, flag in enumerate(used) if flag]
+
+
+class _Kind(enum.IntEnum):
+    """A result is of the greatest kind among its operands."""
+
+    CONSTANT = 0
+    KNOWN = 1
+    UNKNOWN = 2
+
+
+_Value = tuple[_Kind, Any]
+_UNKNOWN: _Value = (_Kind.UNKNOWN, None)
+
+
+def _evaluate(
+    program: Any, constants: Sequence[Any], inputs: Sequence[_Value], leaks: list[Array]
+) -> list[_Value]:
+    """Compute what needs no unknown input, and note each known value that meets an unknown one."""
+    values = {v: (_Kind.CONSTANT, c) for v, c in zip(program.constvars, constants, strict=True)}
+    values |= dict(zip(program.invars, inputs, strict=True))
+
+    def read(atom: Any) -> _Value:
+        return (_Kind.CONSTANT, atom.val) if isinstance(atom, core.Literal) else values[atom]
+
+    for equation in program.eqns:
+        operands, primitive = list(map(read, equation.invars)), equation.primitive
+        kind = max((kind for kind, _ in operands), default=_Kind.CONSTANT)
+        if primitive.name in _CALLS:
+            inner = equation.params[_CALLS[primitive.name]]
+            results = _evaluate(inner.jaxpr, inner.consts, operands, leaks)
+        elif kind is _Kind.UNKNOWN or equation.effects or "call_jaxpr" in equation.params:
+            leaks += _of_kind(_Kind.KNOWN, operands)
+            results = [_UNKNOWN] * len(equation.outvars)
+        else:
+            found = primitive.bind(*(value for _, value in operands), **equation.params)
+            results = [(kind, x) for x in (found if primitive.multiple_results else [found])]
+        values |= dict(zip(equation.outvars, results, strict=True))
+    return list(map(read, program.outvars))
+
+
+def _of_kind(wanted: _Kind, values: Iterable[_Value]) -> list[Array]:
+    return [value for kind, value in values if kind is wanted]
+
+
+def _digest_of(program: Any, constants: Sequence[Any], inputs: Sequence[str]) -> str:
+    digests = dict(zip(program.constvars, map(_described, constants), strict=True))
+    digests |= dict(zip(program.invars, inputs, strict=True))
+
+    def read(atom: Any) -> str:
+        return _described(atom.val) if isinstance(atom, core.Literal) else digests[atom]
+
+    for equation in program.eqns:
+        settings = {k: _described(x) for k, x in sorted(equation.params.items()) if k != "name"}
+        own = _hashed(equation.primitive.name, settings, *map(read, equation.invars))
+        digests |= {result: f"{own}.{i}" for i, result in enumerate(equation.outvars)}
+    return _hashed(*map(read, program.outvars))
+
+
+def _described(value: Any) -> str:
+    """Without what belongs to one process, such as a function's address or a device."""
+    if hasattr(value, "eqns"):
+        program, constants = getattr(value, "jaxpr", value), getattr(value, "consts", ())
+        return _digest_of(program, constants, [str(i) for i in range(len(program.invars))])
+    if isinstance(value, tuple | list):
+        return _hashed(*map(_described, value))
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        array = np.asarray(value)
+        return _hashed(array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest())
+    return str(value) if isinstance(value, int | float | str | np.dtype | enum.Enum) else ""
+
+
+def _hashed(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
