@@ -13,8 +13,14 @@ from jaxmarl_ltl.adapters import (
     to_jaxmarl,
     to_pettingzoo,
 )
-from jaxmarl_ltl.envs import Box, ConformanceError, Environment, Outcome, check_env, make_env
-from jaxmarl_ltl.errors import EvaluationWarning, FormulaError, ObjectiveWarning, UserError
+from jaxmarl_ltl.envs import Bernoulli, Box, Categorical, Environment, Outcome, check_env, make_env
+from jaxmarl_ltl.errors import (
+    ConformanceError,
+    EvaluationWarning,
+    FormulaError,
+    ObjectiveWarning,
+    UserError,
+)
 from jaxmarl_ltl.evaluation import (
     Certificate,
     CrossPlay,
@@ -79,7 +85,9 @@ __all__ = [
     "IPPO",
     "IQL",
     "Automaton",
+    "Bernoulli",
     "Box",
+    "Categorical",
     "Cell",
     "Certificate",
     "CertificateError",

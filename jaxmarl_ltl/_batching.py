@@ -10,11 +10,18 @@ from jaxtyping import Array, ArrayLike, Bool
 from jaxmarl_ltl._devices import branches_are_cheap
 
 T = TypeVar("T")
+_QUICKLY = {"xla_backend_optimization_level": 0}
 
 
-def take(tree: Any, index: int) -> Any:
-    """One member of a pytree of stacked arrays."""
+def take(tree: Any, index: Any) -> Any:
+    """One member, or some, of a pytree of stacked arrays."""
     return jax.tree.map(lambda x: x[index], tree)
+
+
+def for_each(function: Callable[..., Any], *stacked: Any) -> Any:
+    """`function` of each member, as host arrays, compiled for this one use."""
+    mapped = jax.jit(jax.vmap(function), compiler_options=_QUICKLY)
+    return jax.device_get(mapped(*stacked))
 
 
 def lookup(table: ArrayLike, index: Array) -> Array:

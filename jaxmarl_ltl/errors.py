@@ -13,6 +13,14 @@ class FormulaError(UserError):
     """A formula that cannot be read, is past a limit, or names an unknown atom."""
 
 
+class ConformanceError(UserError):
+    """An environment breaks the protocol."""
+
+    @classmethod
+    def of(cls, problem: str) -> "ConformanceError":
+        return cls(f"The environment breaks the protocol: {problem}.")
+
+
 class TrainingError(UserError):
     """Training cannot go on: it diverged, or a checkpoint could not be written."""
 
@@ -32,6 +40,14 @@ def located(place: object) -> Iterator[None]:
         yield
     except UserError as error:
         raise type(error)(f"{place}: {error}") from None
+
+
+def check_format(found: object, newest: int) -> None:
+    """Every format up to the newest can be read."""
+    if found not in range(1, newest + 1):
+        raise UserError(
+            f"it has format {found}, and this release reads up to {newest}. Upgrade jaxmarl-ltl."
+        )
 
 
 def nearest(name: str, valid: Iterable[str]) -> str | None:

@@ -5,6 +5,7 @@ python scripts/bench_equilibria.py search role_claim convergence
 Runs are kept in `--out`, so an interrupted benchmark trains nothing twice.
 """
 
+import itertools
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,8 @@ import jaxmarl_ltl as jl
 
 CAPTURE, CLASSIC, ROLE_CLAIM = "pursuit/capture_2", "pursuit/classic_2", "territory/role_claim_2"
 UNIFORM = [jl.uniform_policy()] * 2
+LEARNERS = ("ippo_reg", "ippo")
+CONDITIONS = [(10**6, 0.0), (10**6, 0.8), (10**7, 0.8)]  # steps, and the share of exploring starts
 FORWARD = 1
 SHORT_RACE = {"steps": 65_536, "episodes": 2000, "selection_episodes": 256}  # for its searches
 
@@ -55,19 +58,20 @@ def role_claim(out: Path, seeds: int) -> None:
 
 
 def convergence(out: Path, seeds: int, tasks: tuple[str, ...], steps: int | None) -> None:
-    """Each seed of `ippo_reg` trains alone, so that its seconds are its own."""
-    budget = {} if steps is None else {"steps": steps}
-    for task in tasks:
-        batches = [("ippo_reg", [seed]) for seed in range(seeds)] + [("ippo", range(seeds))]
-        for algorithm, chosen in batches:
-            folder = out / task / algorithm / str(chosen[0])
-            run = jl.train(task, algorithm, seeds=chosen, out=folder, resume=True, **budget)
-            for seed, result in jl.nash_conv(run, method="exact").seeds.items():
-                print(
-                    f"{task}, {algorithm}, seed {seed}: NashConv {result.nashconv:.4f}, "
-                    f"satisfaction {rounded(result.satisfaction)}, {run.env_steps:,} steps, "
-                    f"{sum(run.seconds.values()) / len(chosen):.0f} s"
-                )
+    """Both learners get each budget and each kind of start. Every seed trains alone."""
+    conditions = CONDITIONS if steps is None else [(steps, 0.8)]
+    for task, (budget, share), algorithm in itertools.product(tasks, conditions, LEARNERS):
+        for seed in range(seeds):
+            folder = out / task / algorithm / f"{budget}_{share}_{seed}"
+            how = {"steps": budget, "exploring_starts": share, "resume": True}
+            run = jl.train(task, algorithm, seeds=[seed], out=folder, **how)
+            result = jl.nash_conv(run, method="exact").seeds[seed]
+            print(
+                f"{task}, {algorithm}, seed {seed}: NashConv {result.nashconv:.4f}, "
+                f"satisfaction {rounded(result.satisfaction)}, {run.env_steps:,} steps, "
+                f"exploring starts {share}, {sum(run.seconds.values()):.0f} s",
+                flush=True,
+            )
 
 
 def bounded(result: jl.NashConv) -> str:
@@ -85,7 +89,7 @@ def main(
     tasks: tuple[str, ...] = (CAPTURE, CLASSIC),
     steps: int | None = None,
 ) -> None:
-    """Trainings use their task's defaults, and so do searches, except on RoleClaim.
+    """Trainings otherwise use their task's defaults, and so do searches, except on RoleClaim.
 
     `tasks` and `steps` are those of the part "convergence".
     """

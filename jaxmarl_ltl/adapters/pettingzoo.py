@@ -198,7 +198,8 @@ def _start(source: Source, key_data: Array) -> tuple[Array, Any, Any, Array]:
     key_data, key = _split(key_data)
     state, env = source.start(key), source.env
     seen = _look(source, state, state, jnp.zeros(env.num_agents))
-    labels = env.initial_labels(source.env_state(state)) if env.labels_its_start else jnp.zeros(0)
+    labelled = env.provides("initial_labels")
+    labels = env.initial_labels(source.env_state(state)) if labelled else jnp.zeros(0)
     return key_data, source.game.reported(state) if source.game else state, seen, labels
 
 

@@ -1,5 +1,6 @@
 """`jaxmarl-ltl check`."""
 
+import dataclasses
 import math
 import re
 import time
@@ -10,11 +11,12 @@ import tyro
 
 from jaxmarl_ltl import models
 from jaxmarl_ltl.cli import display
-from jaxmarl_ltl.cli.options import Number, PlayOptions, parse_value
+from jaxmarl_ltl.cli.options import Number, PlayOptions, is_task, parse_value
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.experiments.task_files import is_model_file
 from jaxmarl_ltl.games import Game, uniform_policy
 from jaxmarl_ltl.models.enumeration import MAX_STATES, MAX_TRANSITIONS
+from jaxmarl_ltl.models.games import model_of
 from jaxmarl_ltl.models.model import atom_name
 
 Name = Annotated[str | None, tyro.conf.arg(metavar="NAME")]
@@ -28,9 +30,8 @@ class Limits(PlayOptions):
     max_transitions: Number = MAX_TRANSITIONS
     """And past this many transitions."""
 
-    def enumerate(self, game: Any) -> models.GameModel:
-        limits = {"max_states": self.max_states, "max_transitions": self.max_transitions}
-        return models.enumerate_env(game.env, **limits)
+    def enumerate(self, game: Game) -> models.GameModel:
+        return model_of(game.env, (self.max_states, self.max_transitions))
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Check(Limits):
     """Compute a probability or an expected reward exactly, with bounds that are sure to hold.
 
     In a game, --min and --max are for all agents together. With a run or --policy they are for
-    --agent alone, and without either flag that agent plays its policy too.
+    --agent alone, and without either flag that agent plays its policy too. --formula asks about
+    any formula in place of the objective.
     """
 
     source: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="MODEL|TASK|RUN")]
@@ -81,19 +83,24 @@ class Check(Limits):
             raise UserError("Give either --min or --max, not both.")
         start = time.perf_counter()
         question, model, solution = self._file() if is_model_file(self.source) else self._game()
-        bounds = {"lower": solution.lower, "upper": solution.upper}
+        bounds = {"value": solution.value, "lower": solution.lower, "upper": solution.upper}
         if self.json:
             sizes = {"states": model.n_states, "transitions": model.transitions.n_transitions}
             finite = {k: v if math.isfinite(v) else str(v) for k, v in bounds.items()}
             seconds = time.perf_counter() - start
-            display.print_json({"question": question, **finite, **sizes, "seconds": seconds})
+            about = {"question": question, "attained": solution.attained}
+            display.print_json({**about, **finite, **sizes, "seconds": seconds})
             return
         print(f"{self.source}: {model.describe()}")
         if (starts := len(model.initial.support()[0])) > 1:
             print(f"The value is a mean over its {starts:,} initial states.")
-        print(
-            f"{question}: {solution.value:.10g}\nBounds: [{solution.lower!r}, {solution.upper!r}]"
-        )
+        print(f"{question}: {_in_words(solution)}")
+        print(f"Bounds: [{solution.lower!r}, {solution.upper!r}]")
+        if solution.attained:
+            print(
+                f"Some agent cannot see the whole state. Play on observations attains the "
+                f"{solution.attained} bound, and the other is with sight of everything."
+            )
 
     def _file(self) -> tuple[str, models.ExplicitModel, models.Solution]:
         self._refuse("a game", "agent", "policy", "preset", "safety", "set", "run_seed")
@@ -122,12 +129,11 @@ class Check(Limits):
 
     def _game(self) -> tuple[str, models.ExplicitModel, models.Solution]:
         self._refuse("a model file", "nature", "constants", "reward", "until", "discount")
-        _, game, profile = self.open(self.source, self.policy)
-        game.require_objectives("`check`")
-        if self.horizon is not None:
-            if profile:
-                raise UserError("A saved run keeps its own horizon.")
-            game = Game(game.env.with_horizon(self.horizon), game.specs, game.options)
+        asked = () if is_task(self.source) else self.formula  # a run's policies keep their monitors
+        if len(asked) > 1:
+            raise UserError("Ask about a run with one --formula.")
+        opener = dataclasses.replace(self, formula=()) if asked else self
+        _, game, profile = opener.open(self.source, self.policy, self.horizon)
         agent = game.agent_index(parse_value(self.agent or "0"))
         others = self.policy and resolve_name("policy", self.policy, ["uniform", "hostile"])
         if others == "uniform":
@@ -136,16 +142,28 @@ class Check(Limits):
             raise UserError("Give --min or --max, or fix everyone's play with `--policy uniform`.")
 
         model, name = self.enumerate(game), game.agents[agent]
-        subject = f"probability of {game.specs[agent].formula} over {game.env.horizon} steps"
+        how: dict[str, Any] = {"formula": next(iter(asked), None), "model": model}
+        how["maximise"] = not self.min
+        subject = f"probability of {self._asked(game, agent, asked)} over {game.env.horizon} steps"
+        subject += ", under the shield" * bool(game.shield)
         if others == "hostile":
-            solution = models.minimax(game, agent, maximise=self.max, model=model)
+            solution = models.minimax(game, agent, **how)
             return self._optimised(f"{subject} that {name} can guarantee"), model, solution
         seats: list[Any] = [*profile] if profile else [None] * game.num_agents
         if self.min or self.max:
             seats[agent] = None
             subject += f", if {name} alone deviates" if profile else ", if all agents seek it"
-        solution = models.check_game(game, agent, seats, maximise=not self.min, model=model)
-        return self._optimised(subject), model, solution
+        return self._optimised(subject), model, models.check_game(game, agent, seats, **how)
+
+    def _asked(self, game: Game, agent: int, formula: tuple[str, ...]) -> str:
+        safety = " and ".join(game.safety)
+        if formula or game.is_safety_task:
+            return formula[0].replace("{agent}", game.agents[agent]) if formula else safety
+        if not (safety and (self.min or self.max)):
+            return game.specs[agent].formula
+        return (
+            f"{game.specs[agent].formula} {'while keeping' if self.max else 'or breaking'} {safety}"
+        )
 
     def _optimised(self, subject: str) -> str:
         text = "least " * self.min + "greatest " * self.max + subject
@@ -155,3 +173,12 @@ class Check(Limits):
         for option in options:
             if getattr(self, option) not in (None, "", ()):
                 raise UserError(f"--{option.replace('_', '-')} needs {needed}.")
+
+
+def _in_words(solution: models.Solution) -> str:
+    """With no more digits than the bounds share."""
+    if solution.attained:
+        return f"between {solution.lower:.5g} and {solution.upper:.5g}"
+    width = (solution.upper - solution.lower) / max(abs(solution.value), 1e-300)
+    digits = int(-math.log10(width)) + 1 if 0 < width < 1 else 10
+    return f"{solution.value:.{min(digits, 10)}g}"

@@ -8,6 +8,7 @@ from typing import Any
 from jaxmarl_ltl.evaluation import Performance, Satisfaction
 from jaxmarl_ltl.experiments import Evaluation, Run
 
+_RANDOM_PLAY = "random play (certified)"
 _BOUNDS = {"clopper_pearson": "Clopper-Pearson", "hoeffding": "Hoeffding"}
 
 
@@ -50,6 +51,7 @@ def print_evaluation(run: Run, evaluation: Evaluation) -> None:
     if evaluation.safety:
         results: dict[Any, Any] = {**evaluation.seeds, "random play": evaluation.random_play}
         print_violations(results, evaluation.training_violations)
+    _print_certificates(evaluation)
     if shield := run.shield:
         if evaluation.shield_profiles:
             chosen = (f"{n} (seed {seed})" for seed, n in evaluation.shield_profiles.items())
@@ -74,6 +76,10 @@ def print_violations(results: Mapping[Any, Any], in_training: Mapping[Any, int])
         if result.masked_share is not None:
             row["masked share"] = figure(result.masked_share)
         row["in evaluation"] = f"{result.violations:,}"
+        row["interval of its share"] = outwards(*result.violation_interval)
+        if result.cost_limit is not None:
+            row["limit"] = f"<= {result.cost_limit:g}"
+            row["certified"] = yes(result.certificate().within_limit)
         row["in training"] = f"{in_training[name]:,}" if name in in_training else "-"
         rows.append(row)
     print(f"\nEpisodes with a violation, of {first.episodes:,} fresh ones and of those trained on")
@@ -83,22 +89,38 @@ def print_violations(results: Mapping[Any, Any], in_training: Mapping[Any, int])
 def _print_satisfaction(evaluation: Evaluation) -> None:
     baseline, seeds = evaluation.random_play, evaluation.seeds
     print_objectives(baseline)
+    randomly = [f"{row[1]} ({row[-1]})" for row in agent_rows(baseline)]
     print_table(
-        ["seed", "agent", "satisfaction", "interval", "random play", "threshold", "certified"],
+        ["seed", "agent", "satisfaction", "interval", "threshold", "certified", _RANDOM_PLAY],
         [
-            [seed, *row[:3], f"{random:.4f}", *row[3:]]
+            [seed, *row, random]
             for seed, result in seeds.items()
-            for row, random in zip(agent_rows(result), baseline.satisfaction, strict=True)
+            for row, random in zip(agent_rows(result), randomly, strict=True)
         ],
     )
-    summary = evaluation.summary()
-    print(f"\nJointly certified: {summary['certified']} of {len(seeds)} seeds", end="")
     if len(seeds) > 1:
-        print(f" ({summary['certified_together']} with the error level shared among seeds)", end="")
-        print(f".\nMean over seeds: {', '.join(f'{mean:.4f}' for mean in summary['mean'])}", end="")
-    print(".")
-    if baseline.certificate().certified:
+        print(f"Mean over seeds: {', '.join(f'{x:.4f}' for x in evaluation.summary()['mean'])}.")
+
+
+def _print_certificates(evaluation: Evaluation) -> None:
+    baseline, results = evaluation.random_play, evaluation.seeds.values()
+    if isinstance(baseline, Performance) and baseline.cost_limit is None:
+        return
+    alone, together = (sum(x.certificate(n).certified for x in results) for n in (1, len(results)))
+    shared = f" ({together} with the error level shared among seeds)" * (len(results) > 1)
+    print(f"\nJointly certified: {alone} of {len(results)} seeds{shared}.")
+    if evaluation.safety and baseline.cost_limit is None:
+        print("That is of the thresholds alone. This learner has no limit on violations.")
+    elif baseline.cost_limit == 0 and not baseline.shielded:
+        print("No sample can show a cost_limit of 0. Set one above 0, or use a shield.")
+    print_random_play(baseline.certificate().certified)
+
+
+def print_random_play(certified: bool) -> None:
+    if certified:
         print("Random play is certified too, so these thresholds say little about learning.")
+    else:
+        print("Random play is not certified.")
 
 
 def print_objectives(result: Satisfaction) -> None:
@@ -118,10 +140,14 @@ def agent_rows(result: Satisfaction) -> list[list[Any]]:
             f"{estimate:.4f}",
             outwards(lower, upper),
             f"{spec.comparator} {spec.threshold:g}",
-            "yes" if passed else "no",
+            yes(passed),
         ]
         for spec, estimate, (lower, upper), passed in zip(*columns, strict=True)
     ]
+
+
+def yes(passed: bool) -> str:
+    return "yes" if passed else "no"
 
 
 def outwards(lower: float, upper: float) -> str:

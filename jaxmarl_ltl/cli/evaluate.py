@@ -71,10 +71,12 @@ class Evaluate(Placement, TaskOptions):
                 ([r.run.path, r.seed, f"{r.env_steps:,}", _in_words(r.result)] for r in rows),
             )
         scored = {name: given[name] for name in ("formula", "safety") if name in given}
-        return [
-            run.facts() | scored | {"seeds": [row.to_json() for row in own]}
-            for run, own in itertools.groupby(rows, lambda row: row.run)
-        ]
+        results = []
+        for run, group in itertools.groupby(rows, lambda row: row.run):
+            own = list(group)
+            baseline = {"random_play": own[0].random_play.to_json()} if self.json else {}
+            results.append(run.facts() | scored | {"seeds": [r.to_json() for r in own]} | baseline)
+        return results
 
     def _saved_runs(self) -> list[dict[str, Any]]:
         given: dict[str, Any] = {"seed": self.seed, "bound": self.bound}
@@ -119,5 +121,9 @@ def _in_words(result: Any) -> str:
         text = f"team return {result.team_return:.3f}"
     else:
         text = f"satisfaction {', '.join(f'{share:.4f}' for share in result.satisfaction)}"
-    unsafe = "" if result.violations is None else f"; {result.violations:,} unsafe"
-    return f"{text}{unsafe} in {result.episodes:,} episodes"
+    if result.violations is None:
+        return f"{text} in {result.episodes:,} episodes"
+    share = display.outwards(*result.violation_interval)
+    return (
+        f"{text}; {result.violations:,} unsafe in {result.episodes:,} episodes, a share in {share}"
+    )

@@ -34,7 +34,6 @@ class Export(Limits):
 
     def __call__(self) -> None:
         name, game, profile = self.open(self.source, self.policy)
-        game.require_objectives("`export`")
         if self.policy is not None and resolve_name("policy", self.policy, ["uniform"]):
             profile = [uniform_policy()] * game.num_agents
         path = destination(self.out, name, ".drn")
@@ -46,15 +45,14 @@ class Export(Limits):
         if len(model.initial.support()[0]) > 1:
             model, steps = model.with_single_start(), steps + 1
         operator = "P" if model.is_chain else "Pmax"
+        formulas = {str(spec.agent_id): spec.formula for spec in game.specs}
+        formulas |= {"safety": " and ".join(game.safety)} if game.safety else {}
         questions = {
-            agent: f'{operator}=? [F[{steps},{steps}] "{agent}_satisfied"]'
-            for agent in game.agents
-            if model.labels[f"{agent}_satisfied"].any()  # DRN has no way to name an unused label
+            owner: f'{operator}=? [F[{steps},{steps}] "{owner}_satisfied"]'
+            for owner in formulas
+            if model.labels[f"{owner}_satisfied"].any()  # DRN has no way to name an unused label
         }
-        lines = [
-            f"{agent}: {spec.formula} is {questions.get(agent, 'never satisfied')}"
-            for agent, spec in zip(game.agents, game.specs, strict=True)
-        ]
+        lines = [f"{k}: {f} is {questions.get(k, 'never satisfied')}" for k, f in formulas.items()]
         try:
             models.write_drn(model, path, "\n".join([name, *lines]))
         except OSError as error:

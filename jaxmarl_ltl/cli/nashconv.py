@@ -1,5 +1,6 @@
 """`jaxmarl-ltl nashconv`."""
 
+import math
 import sys
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
@@ -102,6 +103,8 @@ def _print_report(report: dict[str, Any]) -> None:
             starts = " and ".join(own["starts"])
             print(f"Deviations learned by {name} in {own['steps']:,} steps, from {starts} starts.")
         print(f"The best are measured on {search['episodes']:,} pairs of episodes.")
+    elif report["method"] == "bounded":
+        print("\nAn agent cannot see the whole state. These deviations read only its observations.")
     else:
         print("\nExact best responses, by backward induction.")
     display.print_table(
@@ -115,16 +118,25 @@ def _print_report(report: dict[str, Any]) -> None:
         ),
     )
     print()
-    confidence = f"true NashConv, {100 * entries[0]['confidence']:g}% sure"
-    columns = ["NashConv found (a lower bound)", confidence] if search else ["NashConv"]
+    columns = {"nashconv": "NashConv"}
+    if report["method"] != "exact":
+        sure = f", {100 * entries[0]['confidence']:g}% sure" * bool(search)
+        columns = {"nashconv": "gain found", "lower": f"lower bound{sure}", "upper": "upper bound"}
     display.print_table(
-        ["seed", *columns, "thresholds certified"],
+        ["seed", *columns.values(), "thresholds certified"],
         (
-            [entry["seed"], f"{entry['nashconv']:.6f}"]
-            + [display.outwards(entry["lower"], entry["upper"])] * bool(search)
-            + ["yes" if entry["certified"] else "no"]
+            [entry["seed"], *(_rounded(entry, k) for k in columns), display.yes(entry["certified"])]
             for entry in entries
         ),
     )
+    display.print_random_play(report["random_play_certified"])
     if search:
-        print("A longer or better search may find more. Only the upper end rules deviations out.")
+        print("A longer or better search may find more. Only the upper bound rules deviations out.")
+    elif report["method"] == "bounded":
+        print("The upper bound is what deviations could gain with sight of the whole state.")
+
+
+def _rounded(entry: dict[str, Any], figure: str) -> str:
+    """A bound goes outwards."""
+    outwards = {"lower": math.floor, "upper": math.ceil}.get(figure)
+    return f"{outwards(1e6 * entry[figure]) / 1e6 if outwards else entry[figure]:.6f}"

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import dataclasses
 import itertools
 import tomllib
 from collections.abc import Sequence
@@ -95,10 +96,14 @@ class PlayOptions(TaskOptions):
     run_seed: Number = None
     """Which of a run's seeds plays. By default, its first."""
 
-    def open(self, source: str, policy: str | None) -> tuple[str, Game, list[Policy] | None]:
+    def open(
+        self, source: str, policy: str | None, horizon: Any = None
+    ) -> tuple[str, Game, list[Policy] | None]:
         """The task's name, its game, and for a run its policies."""
         if is_task(source):
             task = self.load(source)
+            if horizon is not None:
+                task = dataclasses.replace(task, parameters=task.parameters.with_horizon(horizon))
             if self.run_seed is not None:
                 raise UserError(f"--run-seed needs a run folder, and '{source}' is a task.")
             return task.name, task.make_game(), None
@@ -107,6 +112,8 @@ class PlayOptions(TaskOptions):
                 "A saved run keeps its own task and policies, so --preset, --formula, --safety, "
                 "--set and --policy do not apply."
             )
+        if horizon is not None:
+            raise UserError("A saved run keeps its own horizon.")
         run = runs.load_run(source)
         run.check_rules()
         return run.task.name, run.game, run.profile(convert("run-seed", self.run_seed, Seed | None))

@@ -9,14 +9,12 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxmarl_ltl._batching import take
+from jaxmarl_ltl.envs import supports
 from jaxmarl_ltl.envs.protocol import Environment, Outcome
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.envs.state_keys import check_state_key
+from jaxmarl_ltl.errors import ConformanceError
 
-_SUPPORT_SAMPLES = 2000
-
-
-class ConformanceError(UserError):
-    """An environment breaks the protocol."""
+_KEY_EPISODES = 512
 
 
 class _Step(NamedTuple):
@@ -50,13 +48,13 @@ def check_env(env: Environment, *, episodes: int = 4, steps: int = 32, seed: int
         _require(lengths.max() < env.horizon, "an episode outlasts the horizon")
     _check_observations(env, jax.jit(jax.vmap(lambda key: env.observe(env.reset(key))))(keys[0]))
 
-    if any(map(env.provides, ["state_key", "reset_support", "noise_support"])):
-        _check_supports(env, jax.device_put(take(looped[len(looped) // 2].state, 0)), seed)
+    if supports.is_enumerable(env):
+        _check_enumerable(env, jax.random.split(jax.random.key(seed), (steps + 1, _KEY_EPISODES)))
 
 
 def _require(condition: Any, problem: str) -> None:
     if not condition:
-        raise ConformanceError(f"The environment breaks the protocol: {problem}.")
+        raise ConformanceError.of(problem)
 
 
 def _check_description(env: Environment) -> None:
@@ -102,7 +100,7 @@ def _check_key_use(env: Environment) -> None:
         with jax.debug_key_reuse(True):
             jax.jit(start_and_step)(jax.random.key(0))
     except jax.errors.KeyReuseError as error:
-        raise ConformanceError("The environment breaks the protocol: it reuses a key.") from error
+        raise ConformanceError.of("it reuses a key") from error
 
 
 def _play(env: Environment, keys: PRNGKeyArray, *, batch: bool) -> list[_Step]:
@@ -112,12 +110,7 @@ def _play(env: Environment, keys: PRNGKeyArray, *, batch: bool) -> list[_Step]:
     def advance(key: PRNGKeyArray, state: Any) -> tuple[Any, _Step]:
         nonlocal traces
         traces += 1
-        action_key, step_key, reset_key = jax.random.split(key, 3)
-        actions = jax.random.categorical(action_key, jnp.log(env.action_mask(state)))
-        state, outcome = env.step(step_key, state, actions)
-        seen = env.observe(state), env.action_mask(state), env.global_state(state)
-        after = jax.lax.cond(outcome.done, env.reset, lambda _: state, reset_key)
-        return after, _Step(state, outcome, *seen)
+        return _advance(env, key, state)
 
     def episode(function: Any, state: Any, step_keys: PRNGKeyArray) -> list[_Step]:
         history = []
@@ -134,6 +127,15 @@ def _play(env: Environment, keys: PRNGKeyArray, *, batch: bool) -> list[_Step]:
     return jax.tree.map(lambda *episodes: np.stack(episodes), *histories)
 
 
+def _advance(env: Environment, key: PRNGKeyArray, state: Any) -> tuple[Any, _Step]:
+    action_key, step_key, reset_key = jax.random.split(key, 3)
+    actions = jax.random.categorical(action_key, jnp.log(env.action_mask(state)))
+    state, outcome = env.step(step_key, state, actions)
+    seen = env.observe(state), env.action_mask(state), env.global_state(state)
+    after = jax.lax.cond(outcome.done, env.reset, lambda _: state, reset_key)
+    return after, _Step(state, outcome, *seen)
+
+
 def _check_observations(env: Environment, observations: Any) -> None:
     boxes = dict(jax.tree.leaves_with_path(env.observation_space))
     batches = dict(jax.tree.leaves_with_path(observations))
@@ -144,36 +146,21 @@ def _check_observations(env: Environment, observations: Any) -> None:
             _require(all(map(box.contains, episode)), f"an observation lies outside {box}")
 
 
-def _check_supports(env: Environment, state: Any, seed: int) -> None:
-    for method in ("state_key", "reset_support", "noise_support"):
-        _require(env.provides(method), f"it is enumerable but lacks `{method}`")
-    state_key = env.state_key(state)
-    _require(
-        state_key.ndim == 1 and state_key.dtype == jnp.uint32, "the state key is not uint32[n]"
-    )
+def _check_enumerable(env: Environment, keys: PRNGKeyArray) -> None:
+    """The supports and any `state_key`, on the states in which many random episodes go on."""
+    supports.checked_starts(env)
 
-    reset_keys, noise_keys = jax.random.split(jax.random.key(seed), (2, _SUPPORT_SAMPLES))
-    _check_samples("reset", jax.vmap(env.reset)(reset_keys), *env.reset_support())
-    noise = jax.vmap(env.sample_noise, in_axes=(0, None))(noise_keys, state)
-    _check_samples("noise", noise, *env.noise_support(state))
+    def episode(keys: PRNGKeyArray) -> Any:
+        def advance(state: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
+            return _advance(env, key, state)[0], state
 
+        return jax.lax.scan(advance, env.reset(keys[0]), keys[1:])[1]
 
-def _check_samples(name: str, samples: Any, support: Any, probabilities: Array) -> None:
-    def rows(tree: Any) -> np.ndarray:
-        return np.hstack([np.reshape(x, (len(x), -1)) for x in jax.tree.leaves(tree)])
-
-    weights = np.asarray(probabilities, float)
-    _require(
-        weights.min() >= 0 and np.isclose(weights.sum(), 1), f"{name} support is not normalised"
-    )
-    _, values = np.unique(np.vstack([rows(support), rows(samples)]), axis=0, return_inverse=True)
-    listed, drawn = np.split(values.ravel(), [len(weights)])
-    expected = np.bincount(listed, weights, minlength=values.max() + 1) * len(drawn)
-    counts = np.bincount(drawn, minlength=len(expected))
-    _require(not counts[expected == 0].any(), f"a sampled {name} is outside its support")
-    # Six standard deviations, and some slack for rare outcomes: chance alone never gets there.
-    plausible = np.abs(counts - expected) <= 6 * np.sqrt(expected) + 6
-    _require(plausible.all(), f"sampled {name} frequencies differ from the support's")
+    played = jax.device_get(jax.jit(jax.vmap(episode, in_axes=1))(keys))
+    states = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), played)
+    supports.check_noise(env, take(states, slice(len(keys) - 1)))  # of one episode
+    if env.provides("state_key"):
+        check_state_key(env, states)
 
 
 def _alike(a: Any, b: Any) -> bool:

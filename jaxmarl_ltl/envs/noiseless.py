@@ -28,7 +28,7 @@ class Noiseless(Environment[State, NoNoise]):
         """`reset_support`, whatever it costs."""
 
     def provides(self, method: str) -> bool:
-        if method in ("reset_support", "noise_support", "state_key"):
+        if method == "reset_support":
             return self.starts_bound <= MOST_STARTS
         return super().provides(method)
 
@@ -42,6 +42,3 @@ class Noiseless(Environment[State, NoNoise]):
 
     def sample_noise(self, key: PRNGKeyArray, state: State) -> NoNoise:
         return jnp.uint8(0)
-
-    def noise_support(self, state: State) -> tuple[UInt8[Array, "1"], Float[Array, "1"]]:
-        return jnp.zeros(1, jnp.uint8), jnp.ones(1)

@@ -1,9 +1,9 @@
 """What every environment provides."""
 
-import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import jax
@@ -13,6 +13,7 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt8, UInt32
 
 from jaxmarl_ltl._settings import Settings
+from jaxmarl_ltl.envs import distributions
 from jaxmarl_ltl.errors import UserError
 
 State = TypeVar("State")
@@ -60,7 +61,8 @@ class Environment(Settings, ABC, Generic[State, Noise]):
 
     Chance is kept apart from the rules: `sample_noise` makes every draw of a step before the
     actions are known, and `transition` is deterministic. Agents lie on the first array axis.
-    `check_env` tests a subclass against this contract.
+    A subclass that has `noise_distribution` gets `sample_noise` and `noise_support` from it, and
+    likewise for `reset_distribution`. `check_env` tests a subclass against this contract.
     """
 
     version: ClassVar[int]
@@ -82,9 +84,19 @@ class Environment(Settings, ABC, Generic[State, Noise]):
     """When each atom is true. In a name, `{agent}` and `{other}` stand for any agent, and any
     other word in braces for a number."""
 
+    _has_own_init: ClassVar[bool] = False
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         DEFINED[f"{cls.__module__}:{cls.__name__}"] = cls
+        cls._has_own_init |= "__init__" in vars(cls)  # `dataclass` has not added its own yet
+        # Equal environments share compiled code, so no parameter may be left out of equality.
+        derived: dict[str, Any] = {"__eq__": _equal, "__hash__": _hash}
+        for declaration, methods in DERIVED.items():
+            derived |= methods if declaration in vars(cls) else {}
+        for name, method in derived.items():
+            if vars(cls).get(name) is None:
+                setattr(cls, name, method)
 
     @property
     @abstractmethod
@@ -113,12 +125,25 @@ class Environment(Settings, ABC, Generic[State, Noise]):
     def with_horizon(self, steps: int) -> Self:
         """The same environment with another step limit."""
         changes: dict[str, Any] = {self.horizon_parameter: steps}
-        return dataclasses.replace(self, **changes)
+        return self._with(changes)
 
     def with_view_of(self, other: Self) -> Self:
         """The same rules, observed as `other` is."""
-        view = {name: getattr(other, name) for name in self.view_parameters}
-        return dataclasses.replace(self, **view)
+        return self._with({name: getattr(other, name) for name in self.view_parameters})
+
+    def parameters(self) -> dict[str, Any]:
+        """The fields, from which an equal environment can be built."""
+        fields = {name: getattr(self, name) for name in self.names()}
+        if (extra := _undeclared(self)) and not _is_rebuilt_from(self, fields):
+            raise UserError(
+                f"{type(self).__name__} sets '{min(extra)}' in its own `__init__`, so it cannot be "
+                "stored or varied. Remove `__init__`, and make each parameter a field of a "
+                "`@dataclass(frozen=True)`."
+            )
+        return fields
+
+    def _with(self, changes: Mapping[str, Any]) -> Self:
+        return type(self).from_mapping(self.parameters() | dict(changes)) if changes else self
 
     @property
     @abstractmethod
@@ -205,7 +230,7 @@ class Environment(Settings, ABC, Generic[State, Noise]):
         return {}
 
     def initial_labels(self, state: State) -> Bool[Array, "atoms"]:
-        """The labels of a reset state, which safety monitors read."""
+        """The labels of a reset state. Safety monitors always read them."""
         raise NotImplementedError(f"{type(self).__name__} does not label its reset state.")
 
     def exploring_reset(self, key: PRNGKeyArray) -> State:
@@ -216,17 +241,82 @@ class Environment(Settings, ABC, Generic[State, Noise]):
         """The clock of an exploring start."""
         return state.step
 
+    def reset_distribution(self) -> Any:
+        """The start, with a `Bernoulli` or a `Categorical` wherever it is random."""
+        raise NotImplementedError(f"{type(self).__name__} does not declare its starts.")
+
+    def noise_distribution(self, state: State) -> Any:
+        """The noise, likewise."""
+        raise NotImplementedError(f"{type(self).__name__} does not declare its noise.")
+
     def reset_support(self) -> tuple[State, Float[Array, "outcomes"]]:
-        """Every start, stacked, with its probability. Padding has probability 0."""
-        raise NotImplementedError(f"{type(self).__name__} is not enumerable.")
+        """Every start, stacked, with its probability. Padding has probability 0.
+
+        By default there is one, which is right if `reset` ignores its key.
+        """
+        return distributions.support(self.reset(jax.random.key(0)))
 
     def noise_support(self, state: State) -> tuple[Noise, Float[Array, "outcomes"]]:
-        """Every noise value, stacked to a fixed length, with its probability."""
-        raise NotImplementedError(f"{type(self).__name__} is not enumerable.")
+        """Every noise value, stacked to a fixed length, with its probability. By default, one."""
+        return distributions.support(self.sample_noise(jax.random.key(0), state))
 
     def state_key(self, state: State) -> UInt32[Array, "words"]:
-        """Equal exactly for states that differ in nothing but the clock."""
-        raise NotImplementedError(f"{type(self).__name__} is not enumerable.")
+        """A short name for tables: equal for states that differ in nothing but the clock."""
+        raise NotImplementedError(f"{type(self).__name__} has no key for its states.")
+
+
+DERIVED: Mapping[str, Mapping[str, Callable[..., Any]]] = {
+    "reset_distribution": {
+        "reset": lambda env, key: distributions.sample(key, env.reset_distribution()),
+        "reset_support": lambda env: distributions.support(env.reset_distribution()),
+    },
+    "noise_distribution": {
+        "sample_noise": lambda env, key, state: distributions.sample(
+            key, env.noise_distribution(state)
+        ),
+        "noise_support": lambda env, state: distributions.support(env.noise_distribution(state)),
+    },
+}
+"""The methods that follow from each declaration."""
+
+
+def _undeclared(env: Environment) -> dict[str, Any]:
+    """What a hand-written `__init__` has set besides the fields."""
+    kind = type(env)
+    return {
+        name: value
+        for name, value in (vars(env) if kind._has_own_init else {}).items()
+        if name not in kind.names() and not isinstance(getattr(kind, name, None), cached_property)
+    }
+
+
+def _is_rebuilt_from(env: Environment, fields: Mapping[str, Any]) -> bool:
+    try:
+        return type(env)(**fields) == env
+    except TypeError:
+        return False
+
+
+def _values(env: Environment) -> tuple[Any, ...]:
+    fields = tuple(getattr(env, name) for name in env.names())
+    if not env._has_own_init:
+        return fields
+    leaves, structure = jax.tree.flatten(_undeclared(env))
+    return (*fields, structure, *map(_comparable, leaves))
+
+
+def _comparable(value: Any) -> Any:
+    if isinstance(value, np.ndarray | jax.Array):
+        return value.shape, value.dtype, value.tobytes()
+    return value if isinstance(value, Hashable) else id(value)
+
+
+def _equal(env: Environment, other: Any) -> bool:
+    return env is other or (type(other) is type(env) and _values(env) == _values(other))
+
+
+def _hash(env: Environment) -> int:
+    return hash(_values(env))
 
 
 def player_names(count: int) -> tuple[str, ...]:

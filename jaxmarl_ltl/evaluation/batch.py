@@ -1,12 +1,13 @@
 """Measuring many profiles of frozen policies, one after another."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jaxmarl_ltl._random import Stream, stream_key
-from jaxmarl_ltl._settings import Seed, convert
+from jaxmarl_ltl._settings import Probability, Seed, convert
 from jaxmarl_ltl.errors import EvaluationWarning, UserError
 from jaxmarl_ltl.evaluation.bounds import Bound
 from jaxmarl_ltl.evaluation.performance import Performance
@@ -41,15 +42,20 @@ def evaluate_policies(
     seed: int = 0,
     bound: Bound = EvaluationSettings.bound,
     error_level: float = EvaluationSettings.error_level,
+    cost_limit: float | None = None,
 ) -> list[Any]:
     """Play exactly `episodes` episodes with each profile, which is one policy per agent.
 
     Each gets a `Satisfaction`, or in a safety task a `Performance`; one that cannot be played
     gets a `Failure` and a warning. A function in place of a profile is called when its turn
     comes, so that memory holds one at a time. All profiles meet the same starts and the same
-    chance, from a stream of keys that training never uses.
+    chance, from a stream of keys that training never uses. A `cost_limit`, on the chance of an
+    unsafe episode, becomes part of each certificate.
     """
     settings, seed = EvaluationSettings(episodes, bound, error_level), convert("seed", seed, Seed)
+    cost_limit = convert("cost_limit", cost_limit, Probability | None)
+    if cost_limit is not None and not game.safety:
+        raise UserError("'cost_limit' is on violations, and the game has no safety formula.")
     check_playable(game)
     for profile in (profiles := list(profiles)):
         if not callable(profile):
@@ -58,9 +64,8 @@ def evaluate_policies(
     results: list[Any] = []
     for number, profile in enumerate(profiles):
         try:
-            results.append(
-                measure(game, profile() if callable(profile) else profile, settings, seed)
-            )
+            result = measure(game, profile() if callable(profile) else profile, settings, seed)
+            results.append(with_limit(result, game, cost_limit))
         except Exception as error:  # a user's policy can raise anything
             kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
             results.append(Failure(f"{kind}{error}"))
@@ -75,6 +80,14 @@ def measure(game: Game, profile: Profile, settings: EvaluationSettings, seed: in
     if game.is_safety_task:
         return Performance.of(parts, settings)
     return Satisfaction.of(game, parts, settings)
+
+
+def with_limit(result: Any, game: Game, cost_limit: float | None) -> Any:
+    """The result, to be held to that limit on the game's safety formula."""
+    if cost_limit is None or not game.safety:
+        return result
+    shielded = bool(game.shield and game.shield_keeps_safety)
+    return dataclasses.replace(result, cost_limit=cost_limit, shielded=shielded)
 
 
 def _has(kind: Any, name: str) -> bool:

@@ -4,20 +4,23 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 from jaxmarl_ltl._random import Stream, stream_key
+from jaxmarl_ltl.evaluation.batch import with_limit
 from jaxmarl_ltl.evaluation.best_response import Candidate
 from jaxmarl_ltl.evaluation.bounds import Interval, interval, paired_interval
 from jaxmarl_ltl.evaluation.play import play
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings, Satisfaction
 from jaxmarl_ltl.games import Game, Policy, SpecPair
-from jaxmarl_ltl.models import GameModel, check_game, game_product
-from jaxmarl_ltl.models.solutions import probability_at
+from jaxmarl_ltl.models import GameModel, Solution
+from jaxmarl_ltl.models.games import ExactGame
 
 _NEVER = 1e-9  # an exact probability below this is rounding
+
+Method = Literal["exact", "bounded", "learned"]
 
 
 class Gain(NamedTuple):
@@ -34,16 +37,18 @@ class Gain(NamedTuple):
 class NashConv:
     """One profile's total gain from deviating. The true value is between `lower` and `upper`.
 
-    By the "exact" method they differ by rounding alone. By the "learned" one, `nashconv`
-    estimates a lower bound, and the two hold together with `confidence`.
+    By the "exact" method they differ by rounding alone. It is "bounded" where an agent cannot see
+    the state: `nashconv` is then what deviations on its observations attain, and `upper` what
+    sight of everything would. By the "learned" method `nashconv` is a sample of what the
+    deviations found gain, and the bounds hold together with `confidence`.
     """
 
-    method: Literal["exact", "learned"]
+    method: Method
     specs: tuple[SpecPair, ...]
     gains: tuple[Gain, ...]
     upper: float
     confidence: float
-    certified: bool  # every threshold is met
+    certified: bool  # every threshold is met, and any limit on violations
 
     @property
     def nashconv(self) -> float:
@@ -76,7 +81,7 @@ class NashConv:
             "nashconv": self.nashconv,
             "lower": self.lower,
             "upper": self.upper,
-            "is_lower_bound": self.method == "learned",
+            "is_lower_bound": self.method != "exact",  # a better deviation may exist
             "confidence": self.confidence,
             "satisfaction": list(self.satisfaction),
             "best_response": list(self.best_response),
@@ -92,23 +97,40 @@ class NashConv:
         return list(zip(self.specs, self.gains, strict=True))
 
 
-def exact(game: Game, profile: Sequence[Policy], model: GameModel) -> NashConv:
-    """By backward induction. A deviator sees the whole state, every monitor and the clock."""
-    chain, gains, passed = game_product(game, profile, model=model), [], []
-    for i, spec in enumerate(game.specs):
-        usual = probability_at(
-            chain, chain.labels[f"{spec.agent_id}_satisfied"], game.env.horizon, True
-        )
-        seats = [None if j == i else policy for j, policy in enumerate(profile)]
-        best = check_game(game, i, seats, maximise=spec.maximises, model=model)
+def exact(
+    game: Game, profile: Sequence[Policy], model: GameModel, cost_limit: float | None = None
+) -> NashConv:
+    """By backward induction. A deviator sees its observation, every monitor and the clock."""
+    solver, gains, method = ExactGame(game, profile, model), [], "exact"
+    values, certified = _exact_values(solver, cost_limit)
+    for i, (spec, usual) in enumerate(zip(game.specs, values, strict=True)):
+        best = solver.probability(solver.objective(i), spec.maximises, solver.seated([i]))
         high, low = (best, usual) if spec.maximises else (usual, best)
         bounds = Interval(max(high.lower - low.upper, 0.0), max(high.upper - low.lower, 0.0))
-        gain = sum(bounds) / 2 if bounds.lower else 0.0
+        gain = high.value - low.value if bounds.lower else 0.0
         now, then = (x.value if x.lower else 0.0 for x in (usual, best))  # 0 is not "almost 0"
-        gains.append(Gain(now, then, gain, bounds, "backward induction"))
-        passed.append(spec.margin(usual.lower, usual.upper)[1])
+        origin = "backward induction" + " on its observations" * bool(best.attained)
+        gains.append(Gain(now, then, gain, bounds, origin))
+        method = "bounded" if best.attained else method
     upper = math.fsum(own.bounds.upper for own in gains)
-    return NashConv("exact", tuple(game.specs), tuple(gains), upper, 1.0, all(passed))
+    return NashConv(cast(Method, method), tuple(game.specs), tuple(gains), upper, 1.0, certified)
+
+
+def is_exactly_certified(
+    game: Game, profile: Sequence[Policy], model: GameModel, cost_limit: float | None
+) -> bool:
+    return _exact_values(ExactGame(game, profile, model), cost_limit)[1]
+
+
+def _exact_values(solver: ExactGame, cost_limit: float | None) -> tuple[list[Solution], bool]:
+    """Each agent's satisfaction, and whether all thresholds and any limit are met."""
+    chain, specs = solver.seated(), solver.game.specs
+    values = [solver.probability(solver.objective(i), seated=chain) for i in range(len(specs))]
+    passed = [spec.margin(x.lower, x.upper)[1] for spec, x in zip(specs, values, strict=True)]
+    if cost_limit is not None and (unsafe := ~solver.product.verdicts["safety"])[chain.nodes].any():
+        chance = solver.probability(unsafe, seated=chain)
+        passed.append(chance.upper <= max(cost_limit, _NEVER))
+    return values, all(passed)
 
 
 def learned(
@@ -118,6 +140,7 @@ def learned(
     settings: EvaluationSettings,
     selection_episodes: int,
     seed: int,
+    cost_limit: float | None = None,
 ) -> NashConv:
     """Choose each agent's deviation on some episodes, and measure it on others, in pairs.
 
@@ -140,7 +163,7 @@ def learned(
                 )
             yield usual
 
-    result = Satisfaction.of(game, usual_play(), settings)
+    result = with_limit(Satisfaction.of(game, usual_play(), settings), game, cost_limit)
     tail, gains, room = settings.error_level / 2 / game.num_agents, [], 0.0
     for spec, held, changed, found in zip(
         game.specs, result.successes, changes, chosen, strict=True

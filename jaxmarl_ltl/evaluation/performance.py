@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxmarl_ltl.evaluation.bounds import Interval, interval
+from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation.play import Records
-from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
-from jaxmarl_ltl.evaluation.tally import SafetyTally, safety_json
+from jaxmarl_ltl.evaluation.satisfaction import Certificate, EvaluationSettings, SafetyRecord
+from jaxmarl_ltl.evaluation.tally import SafetyTally
 
 
 @dataclass(frozen=True)
-class Performance:
+class Performance(SafetyRecord):
     """Means over the episodes. Returns are undiscounted."""
 
     returns: tuple[float, ...]  # by agent
@@ -24,6 +24,8 @@ class Performance:
     violations: int  # episodes that broke the safety formula
     settings: EvaluationSettings
     masked_share: float | None = None  # of the legal actions, under a shield
+    cost_limit: float | None = None  # on the chance of an unsafe episode
+    shielded: bool = False  # by a shield that is proven to keep the safety formula
 
     error: ClassVar[None] = None
 
@@ -55,19 +57,15 @@ class Performance:
         )
 
     @property
-    def episodes(self) -> int:
-        return self.settings.episodes
-
-    @property
     def team_return(self) -> float:
         """The sum of the agents' returns."""
         return math.fsum(self.returns)
 
-    @property
-    def violation_interval(self) -> Interval:
-        """A two-sided confidence interval for the chance that an episode is unsafe."""
-        settings = self.settings
-        return interval(self.violations, self.episodes, settings.error_level / 2, settings.bound)
+    def certificate(self, profiles: int = 1) -> Certificate:
+        """Test the `cost_limit`, as one of `profiles` tests that must all be right."""
+        if self.cost_limit is None:
+            raise UserError("There is nothing to certify in a safety task without a 'cost_limit'.")
+        return Certificate((), (), (), *self._limit_test(self._tail(profiles)))
 
     @staticmethod
     def summary(results: Sequence["Performance"]) -> dict[str, Any]:
@@ -75,11 +73,15 @@ class Performance:
         return {"mean": statistics.fmean(returns), "worst": min(returns)}
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        fields = {
             "team_return": self.team_return,
             "team_return_error": self.team_return_error,
             "returns": list(self.returns),
             "episode_length": self.episode_length,
-            **safety_json(self.violations, self.masked_share),
-            "violation_interval": list(self.violation_interval),
+            **self._safety_json(),
         }
+        if self.cost_limit is None:
+            return fields
+        own = self.certificate()
+        shown = ("certified", "violation_bound", "within_limit")
+        return fields | {"certificate": {name: getattr(own, name) for name in shown}}

@@ -39,6 +39,8 @@ def check_playable(game: Game) -> None:
             f"Evaluation plays episodes to their end, so '{game.env.horizon_parameter}' must "
             "set a step limit."
         )
+    if game.shield:
+        game.shield.verify()
 
 
 def play(

@@ -11,7 +11,7 @@ import numpy as np
 from jaxmarl_ltl._settings import Between, Count, Settings
 from jaxmarl_ltl.evaluation.bounds import Bound, Interval, interval
 from jaxmarl_ltl.evaluation.play import Records
-from jaxmarl_ltl.evaluation.tally import SafetyTally, safety_json
+from jaxmarl_ltl.evaluation.tally import SafetyTally
 from jaxmarl_ltl.games import Game, SpecPair
 
 
@@ -26,19 +26,63 @@ class EvaluationSettings(Settings):
 
 @dataclass(frozen=True)
 class Certificate:
-    """Bounds on all agents that hold together, set against their thresholds."""
+    """Bounds that hold together, set against the agents' thresholds and any `cost_limit`."""
 
     bounds: tuple[float, ...]  # lower, or for `<=` and `<` objectives upper
     margins: tuple[float, ...]  # by which each bound clears its threshold
     passed: tuple[bool, ...]
+    violation_bound: float | None = None  # above the chance of an unsafe episode
+    within_limit: bool | None = None
 
     @property
     def certified(self) -> bool:
-        return all(self.passed)
+        return all(self.passed) and self.within_limit is not False
+
+
+class SafetyRecord:
+    """What either kind of result says of the episodes that broke the safety formula."""
+
+    violations: Any
+    masked_share: float | None
+    cost_limit: float | None
+    shielded: bool
+    settings: EvaluationSettings
+
+    @property
+    def episodes(self) -> int:
+        return self.settings.episodes
+
+    @property
+    def violation_interval(self) -> Interval | None:
+        """A two-sided confidence interval for the chance that an episode is unsafe."""
+        if self.violations is None:
+            return None
+        return self._interval(self.violations, self.settings.error_level / 2)
+
+    def _tail(self, tests: int) -> float:
+        """Hoeffding's is two-sided, as published, although a test needs only one side."""
+        return self.settings.error_level / tests / (2 if self.settings.bound == "hoeffding" else 1)
+
+    def _limit_test(self, tail: float) -> tuple[float | None, bool | None]:
+        """No sample can show a limit of 0, but a verified shield does."""
+        if self.cost_limit is None:
+            return None, None
+        bound = 0.0 if self.shielded else self._interval(self.violations, tail).upper
+        return bound, bound <= self.cost_limit
+
+    def _interval(self, count: int, tail: float) -> Interval:
+        return interval(count, self.episodes, tail, self.settings.bound)
+
+    def _safety_json(self) -> dict[str, Any]:
+        """A run's report adds the violations of training to `violations`."""
+        figures = {"violations": self.violations, "evaluation_violations": self.violations}
+        figures |= {"masked_share": self.masked_share, "cost_limit": self.cost_limit}
+        figures["violation_interval"] = self.violation_interval and list(self.violation_interval)
+        return {name: value for name, value in figures.items() if value is not None}
 
 
 @dataclass(frozen=True)
-class Satisfaction:
+class Satisfaction(SafetyRecord):
     """The verdicts of one profile of policies.
 
     `patterns` counts episodes by their verdicts: "10" means that only the first agent's held.
@@ -49,6 +93,8 @@ class Satisfaction:
     settings: EvaluationSettings
     violations: int | None = None  # episodes that broke the game's safety formula, if it has one
     masked_share: float | None = None  # of the legal actions, under a shield
+    cost_limit: float | None = None  # on the chance of an unsafe episode
+    shielded: bool = False  # by a shield that is proven to keep the safety formula
 
     error: ClassVar[None] = None
 
@@ -87,14 +133,13 @@ class Satisfaction:
         return self._intervals(self.settings.error_level / 2)
 
     def certificate(self, profiles: int = 1) -> Certificate:
-        """Test all thresholds at once, as one of `profiles` tests that must all be right."""
-        tail = self.settings.error_level / (len(self.specs) * profiles)
-        if self.settings.bound == "hoeffding":
-            tail /= 2  # as published: two-sided, although a threshold needs only one side
+        """Test all thresholds and any limit at once, as one of `profiles` tests that must all be
+        right."""
+        tail = self._tail((len(self.specs) + (self.cost_limit is not None)) * profiles)
         pairs = list(zip(self.specs, self._intervals(tail), strict=True))
         margins, passed = zip(*(spec.margin(*bounds) for spec, bounds in pairs), strict=True)
         bounds = tuple(own.lower if spec.maximises else own.upper for spec, own in pairs)
-        return Certificate(bounds, margins, passed)
+        return Certificate(bounds, margins, passed, *self._limit_test(tail))
 
     @staticmethod
     def summary(results: Sequence["Satisfaction"]) -> dict[str, Any]:
@@ -114,7 +159,7 @@ class Satisfaction:
         certificate = self.certificate()
         all_lower = all(spec.maximises for spec in self.specs)
         return {
-            **safety_json(self.violations, self.masked_share),
+            **self._safety_json(),
             "satisfaction": list(self.satisfaction),
             "intervals": [list(bounds) for bounds in self.intervals],
             "patterns": dict(self.patterns),
@@ -123,10 +168,12 @@ class Satisfaction:
                 "passed": list(certificate.passed),
                 "bounds": list(certificate.bounds),
                 "margins": list(certificate.margins),
+                "violation_bound": certificate.violation_bound,
+                "within_limit": certificate.within_limit,
                 "smallest_margin": min(certificate.margins),
                 "smallest_lower_bound": min(certificate.bounds) if all_lower else None,
             },
         }
 
     def _intervals(self, tail: float) -> tuple[Interval, ...]:
-        return tuple(interval(k, self.episodes, tail, self.settings.bound) for k in self.successes)
+        return tuple(self._interval(k, tail) for k in self.successes)

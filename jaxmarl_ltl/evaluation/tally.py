@@ -1,7 +1,6 @@
 """Counting violations and masked actions, which either kind of task may have."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -23,9 +22,3 @@ class SafetyTally:
     def masked_share(self) -> float | None:
         legal, masked = self._masking.tolist()
         return masked / legal if legal else None
-
-
-def safety_json(violations: int | None, masked_share: float | None) -> dict[str, Any]:
-    """A run's report adds the violations of training to `violations`."""
-    figures = {"violations": violations, "evaluation_violations": violations}
-    return {k: v for k, v in (figures | {"masked_share": masked_share}).items() if v is not None}

@@ -19,6 +19,7 @@ from jaxmarl_ltl.experiments.training import Observer, Recording
 from jaxmarl_ltl.games import Game, SpecPair
 from jaxmarl_ltl.games.specs import one_per_agent
 from jaxmarl_ltl.learners.learner import Learner
+from jaxmarl_ltl.shields.objectives import warn_of_lost_objectives
 
 PathLike = str | os.PathLike[str]
 
@@ -50,7 +51,8 @@ def make_learner(
 ) -> Learner:
     """The learner that `train` would use on a CPU, for a training loop of your own."""
     resolved = _resolve(task, preset, specs, settings, algorithm)
-    return resolved.make_learner(algorithm, resolved.make_game())
+    warn_of_lost_objectives(game := resolved.make_game())
+    return resolved.make_learner(algorithm, game)
 
 
 def train(

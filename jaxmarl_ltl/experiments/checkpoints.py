@@ -1,12 +1,16 @@
 """Checkpoints that appear whole or not at all, and that know when they have been damaged.
 
 `<run>/checkpoints/<env_steps>/` holds two Orbax checkpoints, so that policies load without the
-replay buffer, and a JSON index with every file's digest.
+replay buffer, the count of violations so far, and a JSON index with every file's digest.
 """
 
+import contextlib
 import hashlib
 import os
+import re
 import shutil
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +19,14 @@ import flax.serialization
 import jax
 import numpy as np
 
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.errors import check_format
 from jaxmarl_ltl.experiments import storage
 from jaxmarl_ltl.learners.loop import Progress
 
-FORMAT = 1
+FORMAT = 2
 _INDEX = "checkpoint.json"
-_PARAMS, _TRAINING = "params", "training"
+_PARAMS, _TRAINING, _TOTALS = "params", "training", "totals"
+_VIOLATIONS = "violations.json"
 
 
 @dataclass(frozen=True)
@@ -32,16 +37,19 @@ class Checkpoints:
         """Of the complete ones, in order."""
         return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
 
-    def save(self, env_steps: int, progress: Progress, seconds: dict[str, float]) -> None:
-        """Write host arrays beside the final name, flush them to the disk, then rename."""
+    def save(
+        self, env_steps: int, progress: Progress, seconds: dict[str, float], violations: list[int]
+    ) -> None:
+        """Write host arrays beside the final name, read them back, flush them, then rename."""
         partial = self.folder / f"{env_steps}{storage.PARTIAL}"
         self._remove_leftovers()
-        partial.mkdir(parents=True)
+        (partial / _TOTALS).mkdir(parents=True)
         try:
             arrays = flax.serialization.to_state_dict(progress)
             _save_arrays(partial / _PARAMS, arrays["state"].pop("params"))
             _save_arrays(partial / _TRAINING, arrays)
-            digests = {part: _digests(partial / part) for part in (_PARAMS, _TRAINING)}
+            storage.write_json(partial / _TOTALS / _VIOLATIONS, violations)
+            digests = {part: _digests(partial / part) for part in (_PARAMS, _TRAINING, _TOTALS)}
             index = {"format": FORMAT, "seconds": seconds, "sha256": digests}
             storage.write_json(partial / _INDEX, index)
             for path in [*partial.rglob("*"), partial]:
@@ -64,6 +72,14 @@ class Checkpoints:
             if (path / "_METADATA").is_file():  # one Orbax checkpoint of the final state
                 return _load_arrays(path)["params"]
             return self._checked(path, _PARAMS)
+
+    def violations(self, env_steps: int) -> list[int] | None:
+        """Each seed's in training, or none if they are unknown. None for format 1."""
+        path = self.folder / str(env_steps)
+        with storage.reading(path):
+            if (path / "_METADATA").is_file() or self._index(path)["format"] == 1:
+                return None
+            return storage.read_json(self._verified(path, _TOTALS) / _VIOLATIONS)
 
     def restore(self, env_steps: int, shapes: Progress) -> tuple[Progress, dict[str, float]]:
         """As host arrays, the progress that has these shapes, and the seconds that it had taken."""
@@ -92,18 +108,17 @@ class Checkpoints:
 
     def _index(self, path: Path) -> dict[str, Any]:
         index = storage.read_json(path / _INDEX)
-        if index["format"] != FORMAT:
-            raise UserError(
-                f"it has format {index['format']}, and this release reads {FORMAT}. "
-                "Upgrade jaxmarl-ltl."
-            )
+        check_format(index["format"], FORMAT)
         return index
 
     def _checked(self, path: Path, part: str) -> Any:
+        return _load_arrays(self._verified(path, part))
+
+    def _verified(self, path: Path, part: str) -> Path:
         for name, digest in self._index(path)["sha256"][part].items():
             if _digest(path / part / name) != digest:
                 raise ValueError(f"{part}/{name} has changed since it was written")
-        return _load_arrays(path / part)
+        return path / part
 
     def _remove_leftovers(self) -> None:
         for path in self.folder.glob(f"*{storage.PARTIAL}"):
@@ -111,14 +126,30 @@ class Checkpoints:
 
 
 def _save_arrays(path: Path, arrays: Any) -> None:
-    with _checkpointer() as checkpointer:
-        # Orbax refuses empty arrays, and they hold nothing that the task does not determine.
-        checkpointer.save(path.resolve(), jax.tree.map(lambda x: x if x.size else None, arrays))
+    # Orbax refuses empty arrays, and they hold nothing that the task does not determine.
+    arrays = jax.tree.map(lambda x: x if x.size else None, arrays)
+    with _checkpointer() as checkpointer, _plainly_named(path) as name:
+        checkpointer.save(name, arrays)
+    pairs = zip(jax.tree.leaves(arrays), jax.tree.leaves(_load_arrays(path)), strict=True)
+    if not all(np.array_equal(saved, read, equal_nan=True) for saved, read in pairs):
+        raise ValueError("what was written reads back differently")
 
 
 def _load_arrays(path: Path) -> Any:
-    with _checkpointer() as checkpointer:
-        return checkpointer.restore(path.resolve())
+    with _checkpointer() as checkpointer, _plainly_named(path) as name:
+        return checkpointer.restore(name)
+
+
+@contextlib.contextmanager
+def _plainly_named(path: Path) -> Iterator[Path]:
+    """Orbax reads a path as a pattern and as an address, so an unusual one is reached by a link."""
+    path = path.resolve()
+    if re.fullmatch(r"[\w/:.,=+ -]*", path.as_posix()):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "link").symlink_to(path.parent, target_is_directory=True)
+        yield Path(folder, "link", path.name)
 
 
 def _checkpointer() -> Any:

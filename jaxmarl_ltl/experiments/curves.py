@@ -1,5 +1,6 @@
 """Learning curves: a CSV file in the run folder, and optionally TensorBoard's events."""
 
+import contextlib
 import csv
 import io
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from jaxmarl_ltl._optional import import_extra
+from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.experiments import storage
 from jaxmarl_ltl.learners.loop import CurvePoint
 
@@ -35,6 +37,29 @@ class CurveFile:
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(self.rows)
         storage.write_text(self.path, text.getvalue())
+
+
+def read(path: Path) -> np.ndarray:
+    """As a structured array. Agents' names stay text."""
+    with storage.reading(path):
+        names, *rows = filter(None, csv.reader(io.StringIO(path.read_text(encoding="utf-8-sig"))))
+        texts, kinds = np.array(rows, str), {"env_steps": int, "seed": int}
+        dtype = [(k, texts.dtype if k == "agent" else kinds.get(k, float)) for k in names]
+        table = np.zeros(len(rows), dtype)
+        for name, column in zip(names, texts.reshape(-1, len(names)).T, strict=True):
+            table[name] = column
+        return table
+
+
+def violations(path: Path, seeds: Sequence[int], agent: str, points: Sequence[int]) -> list[int]:
+    """Each seed's sum over those points, or nothing unless the file has every one."""
+    with contextlib.suppress(UserError, ValueError):
+        table = read(path)
+        table = table[(table["agent"] == agent) & np.isin(table["env_steps"], points)]
+        rows = [table[table["seed"] == seed] for seed in seeds]
+        if all(own["env_steps"].tolist() == points for own in rows):
+            return [int(own["violations"].sum()) for own in rows]
+    return []
 
 
 class TensorBoard:

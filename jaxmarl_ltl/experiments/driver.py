@@ -9,7 +9,8 @@ from typing import Annotated
 
 from jaxmarl_ltl import _hosts
 from jaxmarl_ltl._settings import Between, Seed, convert
-from jaxmarl_ltl.errors import UserError, located, resolve_name
+from jaxmarl_ltl.envs.fingerprints import Fingerprint
+from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.evaluation.play import check_playable
 from jaxmarl_ltl.experiments import batches, runs, storage
 from jaxmarl_ltl.experiments.runs import Run
@@ -17,6 +18,7 @@ from jaxmarl_ltl.experiments.task import Task
 from jaxmarl_ltl.experiments.training import Observer, Recording, train_runs
 from jaxmarl_ltl.learners import memory
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.shields.objectives import warn_of_lost_objectives
 
 
 def plan_run(
@@ -36,19 +38,19 @@ def plan_run(
     """
     algorithm = resolve_name("algorithm", algorithm, ALGORITHMS)
     chosen = chosen_seeds(seeds, first_seed)
+    rules = Fingerprint.of(task.parameters)
     game = task.make_game()
     check_playable(game)
     task = task.settled(algorithm, game)
     folder = runs.default_folder(task, algorithm, chosen) if out is None else Path(out).expanduser()
+    steps = task.make_learner(algorithm, game).budget.steps
+    run = Run(folder, task, algorithm, chosen, game, game.env.version, steps, rules=rules)
     if (folder / runs.MANIFEST).exists():
-        growth = runs.read_manifest(folder).batch_growth
-    else:
-        growth = batches.growth_for_device(task, algorithm, game, len(chosen)) if fit_device else 1
-    task = batches.grown(task, algorithm, growth)
-    learner = task.make_learner(algorithm, game)
-    run = Run(folder, task, algorithm, chosen, game, game.env.version, learner.budget.steps, growth)
+        run = batches.as_begun(run, runs.read_manifest(folder))
+    elif fit_device:
+        run = batches.for_device(run)
     _hosts.check_same(
-        [runs.identity(task, algorithm, chosen, run.env_version), runs.steps_saved(run)],
+        [runs.identity(run.task, algorithm, chosen, run.env_version), runs.steps_saved(run)],
         "The processes differ in their settings or in the checkpoints that they see. Give each "
         "the same command, and a folder on a shared file system.",
     )
@@ -56,7 +58,8 @@ def plan_run(
     if run.shield and run.checkpoints.steps():
         run = _with_stored_shield(run)
     if not runs.is_trained(run):
-        memory.check_fits(memory.least_bytes(learner, len(chosen)))
+        memory.check_fits(memory.least_bytes(run.learner, len(chosen)))
+        warn_of_lost_objectives(run.game)
     return run
 
 
@@ -85,9 +88,7 @@ def complete_runs(group: Sequence[Run], recording: Recording, observer: Observer
 def _with_stored_shield(run: Run) -> Run:
     """A run keeps the shield that it began with, even if a later release would find another."""
     stored = runs.read_manifest(run.path)
-    if stored.shield and stored.shield != run.shield:
-        with located(run.path / runs.SHIELD):
-            stored.shield.verify()
+    stored.check_rules()
     return stored
 
 
@@ -105,15 +106,17 @@ def chosen_seeds(seeds: int | Sequence[int], first: int) -> tuple[int, ...]:
 def _check_folder(run: Run, recording: Recording) -> None:
     """Refuse a folder that holds anything but this very run."""
     if (run.path / runs.MANIFEST).exists():
+        there = runs.read_manifest(run.path)
         stored, wanted = (
-            runs.identity(r.task, r.algorithm, r.seeds, r.env_version)
-            for r in (runs.read_manifest(run.path), run)
+            runs.identity(r.task, r.algorithm, r.seeds, r.env_version) for r in (there, run)
         )
         changed = [
             f"{key} is {stored.get(key)} there and {value} here"
             for key, value in wanted.items()
             if stored.get(key) != value
         ]
+        if not changed and run.rules and not run.rules.matches(there.rules):
+            changed = [f"the rules of {run.task.env_name} have changed since"]
         if changed:
             raise UserError(
                 f"{run.path} holds another run ({'; '.join(changed[:3])}), and runs are never "

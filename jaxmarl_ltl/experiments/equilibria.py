@@ -9,23 +9,24 @@ from typing import Any, Literal
 
 from jaxmarl_ltl._random import Stream, stream_key
 from jaxmarl_ltl._settings import Count, Seed, Settings
-from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.errors import ConformanceError, UserError, resolve_name
 from jaxmarl_ltl.evaluation import NashConv, nashconv
+from jaxmarl_ltl.evaluation.batch import measure, with_limit
 from jaxmarl_ltl.evaluation.best_response import Candidate, Search
 from jaxmarl_ltl.evaluation.play import check_playable
 from jaxmarl_ltl.experiments import storage
 from jaxmarl_ltl.experiments.report import describe_objectives
 from jaxmarl_ltl.experiments.runs import MANIFEST, Run, load_run
 from jaxmarl_ltl.experiments.task import Task
-from jaxmarl_ltl.experiments.task_files import is_only_in, load_task, overridden
+from jaxmarl_ltl.experiments.task_files import is_read_by, load_task, overridden
 from jaxmarl_ltl.experiments.training import Observer
 from jaxmarl_ltl.games import Game, Policy, uniform_policy
 from jaxmarl_ltl.games.match import Match
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
-from jaxmarl_ltl.models import enumerate_env
-from jaxmarl_ltl.models.games import checked_seats
+from jaxmarl_ltl.models.games import model_of
+from jaxmarl_ltl.models.seating import checked_seats
 
-FORMAT = 1
+FORMAT = 2
 Method = Literal["auto", "exact", "learned"]
 
 
@@ -43,8 +44,9 @@ class SearchSettings(Settings):
 class NashReport:
     """`seeds` is by training seed; a profile that was given directly is seed 0."""
 
-    method: Literal["exact", "learned"]
+    method: nashconv.Method
     seeds: Mapping[int, NashConv]
+    random_play_certified: bool  # if so, `certified` says little
     reason: str | None = None  # why "auto" could not be exact
     search: Mapping[str, Any] | None = None  # how the deviations were learned
 
@@ -54,6 +56,7 @@ class NashReport:
             "method": self.method,
             "reason": self.reason,
             "search": self.search,
+            "random_play_certified": self.random_play_certified,
             "objectives": describe_objectives(next(iter(self.seeds.values())).specs),
             "seeds": [{"seed": seed, **result.to_json()} for seed, result in self.seeds.items()],
         }
@@ -105,7 +108,7 @@ def of_task(
     }
     game = source if isinstance(source, Game) else next(iter(tasks.values())).make_game()
     profile = [uniform_policy()] * game.num_agents if profile is None else profile
-    return _of_profiles(tasks, game, {0: profile}, search, observer)
+    return _of_profiles(tasks, game, {0: profile}, search, observer, None)
 
 
 def of_run(
@@ -114,7 +117,7 @@ def of_run(
     run.check_rules()
     tasks = attacking_tasks(run.task, run.algorithm, search, overrides)
     profiles = {seed: run.profile(seed) for seed in run.seeds}
-    return _of_profiles(tasks, run.game, profiles, search, observer)
+    return _of_profiles(tasks, run.game, profiles, search, observer, run.cost_limit)
 
 
 def file_name(search: SearchSettings, overrides: Mapping[str, Any]) -> str:
@@ -128,8 +131,13 @@ def file_name(search: SearchSettings, overrides: Mapping[str, Any]) -> str:
 def attacking_tasks(
     task: Task, algorithm: str, search: SearchSettings, overrides: Mapping[str, Any]
 ) -> dict[str, Task]:
-    """By attacker, the settings with which a run of that task and algorithm is attacked."""
+    """By attacker, the settings with which a run of that task and algorithm is attacked.
+
+    One that is named has its own defaults, in place of those of the algorithm that trained.
+    """
     attackers = _attackers(search, algorithm, overrides)
+    if search.attacker is not None and (name := next(iter(attackers))) != algorithm:
+        task = task.with_defaults_of(name, algorithm)
     return {name: overridden(task, own, name) for name, own in attackers.items()}
 
 
@@ -139,6 +147,7 @@ def _of_profiles(
     profiles: Mapping[int, Sequence[Policy]],
     search: SearchSettings,
     observer: Observer | None,
+    cost_limit: float | None,
 ) -> NashReport:
     game.require_objectives("NashConv")
     check_playable(game)
@@ -147,12 +156,15 @@ def _of_profiles(
         Match.of(game, profile)  # a profile that fits no method is refused before any work
     if search.method != "learned":
         try:
-            return _exact(game, profiles, observer)
+            return _exact(game, profiles, observer, cost_limit)
         except UserError as obstacle:
             reason = str(obstacle).partition(". ")[0].removesuffix(".") + "."
+            if isinstance(obstacle, ConformanceError):  # the whole message, which names the cause
+                reason = str(obstacle)
             if search.method == "exact":
                 raise UserError(f"{reason} Use the method 'learned' instead.") from None
-    return dataclasses.replace(_learned(tasks, game, profiles, search, observer), reason=reason)
+    report = _learned(tasks, game, profiles, search, observer, cost_limit)
+    return dataclasses.replace(report, reason=reason)
 
 
 def _attackers(
@@ -165,10 +177,11 @@ def _attackers(
     if search.attacker is not None:
         name = resolve_name("attacker", search.attacker, ALGORITHMS)
         return {name.removeprefix("hc_"): overrides}  # a deviation always trains on the objective
-    ppo = "ippo_reg" if trained_by == "ippo_reg" else "ippo"
+    names = "ippo_reg" if trained_by == "ippo_reg" else "ippo", "iql"
+    unread = {k for k in overrides if not any(is_read_by(name, k) for name in names)}
     return {
-        name: {k: v for k, v in overrides.items() if not is_only_in(others_section, k)}
-        for name, others_section in ((ppo, "q"), ("iql", "ppo"))
+        name: {k: v for k, v in overrides.items() if is_read_by(name, k) or k in unread}
+        for name in names
     }
 
 
@@ -176,15 +189,23 @@ def _is_run(source: Run | str | os.PathLike[str]) -> bool:
     return isinstance(source, Run) or (Path(source).expanduser() / MANIFEST).is_file()
 
 
-def _exact(game: Game, profiles: Mapping[int, Sequence[Policy]], observer: Observer) -> NashReport:
+def _exact(
+    game: Game,
+    profiles: Mapping[int, Sequence[Policy]],
+    observer: Observer,
+    cost_limit: float | None,
+) -> NashReport:
     for profile in profiles.values():
         checked_seats(game, profile)  # before the enumeration, which may be long
     observer.stage("Enumerating")
-    model, results = enumerate_env(game.env), {}
+    model, results = model_of(game.env), {}
     for seed, profile in profiles.items():
         observer.stage(f"Solving seed {seed}")
-        results[seed] = nashconv.exact(game, profile, model)
-    return NashReport("exact", results)
+        results[seed] = nashconv.exact(game, profile, model, cost_limit)
+    uniform = [uniform_policy()] * game.num_agents
+    passes = nashconv.is_exactly_certified(game, uniform, model, cost_limit)
+    is_exact = all(result.method == "exact" for result in results.values())
+    return NashReport("exact" if is_exact else "bounded", results, passes)
 
 
 def _learned(
@@ -193,6 +214,7 @@ def _learned(
     profiles: Mapping[int, Sequence[Policy]],
     settings: SearchSettings,
     observer: Observer,
+    cost_limit: float | None,
 ) -> NashReport:
     searches = {name: _search(task, name, game, profiles) for name, task in tasks.items()}
     budget, spent = sum(search.budget.steps for search in searches.values()), 0
@@ -211,7 +233,7 @@ def _learned(
 
     observer.stage("Measuring")
     evaluation = next(iter(tasks.values())).evaluation
-    how = evaluation, settings.selection_episodes, settings.seed
+    how = evaluation, settings.selection_episodes, settings.seed, cost_limit
     results = {s: nashconv.learned(game, profiles[s], pooled[s], *how) for s in profiles}
     summary = {
         "attackers": {
@@ -222,7 +244,9 @@ def _learned(
         "seed": settings.seed,
         **dataclasses.asdict(evaluation),
     }
-    return NashReport("learned", results, search=summary)
+    uniform = measure(game, [uniform_policy()] * game.num_agents, evaluation, settings.seed)
+    passes = with_limit(uniform, game, cost_limit).certificate().certified
+    return NashReport("learned", results, passes, search=summary)
 
 
 def _search(task: Task, name: str, game: Game, profiles: Mapping[int, Sequence[Policy]]) -> Search:

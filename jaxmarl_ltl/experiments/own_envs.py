@@ -29,6 +29,12 @@ def name_of_class(kind: type[Environment]) -> str:
     return next(built_in, f"{kind.__module__}:{kind.__name__}")
 
 
+def claim_name(kind: type[Environment]) -> str:
+    """Its name, which from now on means this class, even if a later one has had the same."""
+    DEFINED[name := name_of_class(kind)] = kind
+    return name
+
+
 def short_name(env_name: str) -> str:
     """For a task's id, and so for a folder."""
     return env_name.rpartition(":")[2]

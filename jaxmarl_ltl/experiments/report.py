@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxmarl_ltl._settings import Seed, convert
 from jaxmarl_ltl.evaluation import Performance, Satisfaction
-from jaxmarl_ltl.evaluation.batch import measure
+from jaxmarl_ltl.evaluation.batch import measure, with_limit
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
 from jaxmarl_ltl.games import Game, Policy, SpecPair, uniform_policy
 
@@ -58,9 +58,18 @@ class Evaluation:
             read(report["random_play"]),
             report["evaluation_seed"],
             safety,
-            {entry["seed"]: entry["training_violations"] for entry in entries if safety},
+            {
+                entry["seed"]: entry["training_violations"]
+                for entry in entries
+                if "training_violations" in entry
+            },
             {e["seed"]: e["shield_profile"] for e in entries if "shield_profile" in e},
         )
+
+    def with_limit(self, game: Game, cost_limit: float | None) -> "Evaluation":
+        seeds = {seed: with_limit(own, game, cost_limit) for seed, own in self.seeds.items()}
+        random_play = with_limit(self.random_play, game, cost_limit)
+        return dataclasses.replace(self, seeds=seeds, random_play=random_play)
 
     def summary(self) -> dict[str, Any]:
         """Across seeds."""

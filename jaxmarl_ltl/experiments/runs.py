@@ -1,8 +1,10 @@
 """Run folders: what they hold, and reopening them."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.metadata
+import itertools
 import os
 import platform
 from collections.abc import Sequence
@@ -15,21 +17,25 @@ import numpy as np
 
 from jaxmarl_ltl._batching import take
 from jaxmarl_ltl._devices import devices
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.envs.fingerprints import Fingerprint
+from jaxmarl_ltl.errors import UserError, check_format, located
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
-from jaxmarl_ltl.experiments import storage
+from jaxmarl_ltl.experiments import curves, storage
 from jaxmarl_ltl.experiments.checkpoints import Checkpoints
 from jaxmarl_ltl.experiments.own_envs import MODEL_ENV
 from jaxmarl_ltl.experiments.report import Evaluation
 from jaxmarl_ltl.experiments.task import Task, unused_sections
 from jaxmarl_ltl.games import Game, Policy
+from jaxmarl_ltl.games.safety import safety_formulas
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.learners.learner import Learner
+from jaxmarl_ltl.learners.loop import point_steps
 from jaxmarl_ltl.logic.automaton import automaton_from_json
 from jaxmarl_ltl.models import ModelEnv
 from jaxmarl_ltl.models.formats import archive
 from jaxmarl_ltl.shields import Shield
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
 MODEL = "model.npz"
 SHIELD = "shield.json"
@@ -52,6 +58,7 @@ class Run:
     env_version: int
     env_steps: int  # per seed
     batch_growth: int = 1  # by which an accelerator enlarged the task's batch
+    rules: Fingerprint | None = None  # format 1 has none
 
     def __repr__(self) -> str:
         return f"Run({self.task.name}, {self.algorithm}, seeds={self.seeds}, path='{self.path}')"
@@ -93,12 +100,29 @@ class Run:
         return [self.policy(seed, agent, checkpoint) for agent in range(self.game.num_agents)]
 
     def measure(self, settings: EvaluationSettings, seed: int = 0) -> Evaluation:
-        violations = {}
-        if self.game.safety:
-            rows = self.curves[self.curves["agent"] == self.game.agents[0]]
-            violations = {s: int(rows["violations"][rows["seed"] == s].sum()) for s in self.seeds}
-        profiles = {s: self.profile(s) for s in self.seeds}
-        return Evaluation.measure(self.game, profiles, settings, violations, seed)
+        profiles, violations = {s: self.profile(s) for s in self.seeds}, self.training_violations()
+        evaluation = Evaluation.measure(self.game, profiles, settings, violations, seed)
+        return evaluation.with_limit(self.game, self.cost_limit)
+
+    def training_violations(self, env_steps: int | None = None) -> dict[int, int]:
+        """By seed, up to the curve's last point at a checkpoint, by default the final one.
+
+        A checkpoint of format 1 lacks them. They then come from the curves, if those are whole.
+        """
+        steps = env_steps or self.env_steps
+        if not self.game.safety:
+            return {}
+        if (counts := self.checkpoints.violations(steps)) is None:
+            points = [own for own in point_steps(self.learner.budget) if own <= steps]
+            counts = curves.violations(self.path / CURVES, self.seeds, self.game.agents[0], points)
+        return dict(zip(self.seeds, counts, strict=False))
+
+    @property
+    def cost_limit(self) -> float | None:
+        """A constrained learner's."""
+        row = ALGORITHMS[self.algorithm]
+        constrained = self.game.safety and "cost_limit" not in row.ignores
+        return getattr(self.task, row.sections[0]).cost_limit if constrained else None
 
     @property
     def shield(self) -> Shield | None:
@@ -116,13 +140,26 @@ class Run:
                 f"{self.task.env_name}, and the rules are now at version {self.game.env.version}. "
                 "To play its policies under the new rules, use evaluate_policies."
             )
+        if self.rules and not self.rules.matches(Fingerprint.of(self.game.env)):
+            raise UserError(
+                f"The rules of {self.task.env_name} have changed since the run in {self.path} was "
+                "trained. Train it again, or to play its policies under the new rules, use "
+                "evaluate_policies."
+            )
+        if self.shield:
+            with located(self.path / SHIELD):
+                self.shield.verify()
 
     @property
     def evaluation(self) -> Evaluation:
         """The evaluation that followed training."""
         report = storage.read_json(self.path / _REPORT)
         with storage.reading(self.path / _REPORT):
-            return Evaluation.from_json(report, self.game.specs)
+            stored = Evaluation.from_json(report, self.game.specs)
+        if self.rules is None and self.checkpoint_steps:  # format 1 miscounted for some names
+            recounted = {**stored.training_violations, **self.training_violations()}
+            stored = dataclasses.replace(stored, training_violations=recounted)
+        return stored.with_limit(self.game, self.cost_limit)
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -132,15 +169,14 @@ class Run:
     @property
     def curves(self) -> np.ndarray:
         """The learning curves as a structured array, with a row per point, seed and agent."""
-        with storage.reading(self.path / CURVES):
-            table = np.genfromtxt(self.path / CURVES, None, delimiter=",", names=True, ndmin=1)
-        # NumPy makes "return" into "return_", which is not what the file says.
-        table.dtype.names = tuple(name.removesuffix("_") for name in table.dtype.names or ())
-        return table
+        return curves.read(self.path / CURVES)
 
     @cached_property
     def learner(self) -> Learner:
-        return self.task.make_learner(self.algorithm, self.game)
+        budget = dataclasses.replace(self.task.training, steps=self.env_steps)
+        return dataclasses.replace(self.task, training=budget).make_learner(
+            self.algorithm, self.game
+        )
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -171,11 +207,7 @@ def read_manifest(folder: Path) -> Run:
         raise UserError(f"'{folder}' is not a run folder: it has no {MANIFEST}.{hint}")
     manifest = storage.read_json(folder / MANIFEST)
     with storage.reading(folder / MANIFEST):
-        if manifest["format"] != FORMAT:
-            raise UserError(
-                f"it has format {manifest['format']}, and this release reads {FORMAT}. "
-                "Upgrade jaxmarl-ltl."
-            )
+        check_format(manifest["format"], FORMAT)
         if manifest["task"]["env_name"] == MODEL_ENV:  # the original file may be gone or changed
             manifest["task"]["parameters"]["model"] = str(folder / MODEL)
         task = Task.from_json(manifest["task"])
@@ -186,7 +218,7 @@ def read_manifest(folder: Path) -> Run:
         if task.shield.kind:
             with storage.reading(folder / SHIELD):
                 fields = storage.read_json(folder / SHIELD)
-                stored["shield"] = Shield.from_json(fields, task.parameters)
+                stored["shield"] = _own_shield(Shield.from_json(fields, task.parameters), task)
         return Run(
             folder,
             task,
@@ -196,7 +228,19 @@ def read_manifest(folder: Path) -> Run:
             manifest["env_version"],
             manifest["env_steps"],
             manifest.get("batch_growth", 1),
+            _rules(manifest),
         )
+
+
+def _rules(manifest: dict[str, Any]) -> Fingerprint | None:
+    return Fingerprint(**manifest["rules"]) if manifest["format"] > 1 else None
+
+
+def _own_shield(shield: Shield, task: Task) -> Shield:
+    shield.check_fits(task.parameters, safety_formulas(task.objective.safety, task.parameters))
+    if shield.kind != task.shield.kind:
+        raise UserError(f"it is a {shield.kind} shield, and the run's is {task.shield.kind}.")
+    return shield
 
 
 def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int) -> dict[str, Any]:
@@ -212,8 +256,20 @@ def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int)
 def default_folder(
     task: Task, algorithm: str, seeds: Sequence[int], root: Path = Path("exports")
 ) -> Path:
-    settings = identity(task, algorithm, seeds, task.parameters.version)
-    return root / task.name / algorithm / storage.fingerprint(settings)[:12]
+    """Named after the settings. A run of those under other rules gets the next number."""
+    name = storage.fingerprint(identity(task, algorithm, seeds, task.parameters.version))[:12]
+    rules = functools.cache(lambda: Fingerprint.of(task.parameters))
+
+    def suits(folder: Path) -> bool:
+        if not (folder / MANIFEST).is_file():
+            return True
+        with contextlib.suppress(UserError), storage.reading(folder / MANIFEST):
+            stored = _rules(storage.read_json(folder / MANIFEST))
+            return stored is None or stored.matches(rules())
+        return True  # whoever opens it will say what is wrong
+
+    names = (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
+    return next(filter(suits, (root / task.name / algorithm / own for own in names)))
 
 
 def steps_saved(run: Run) -> int:
@@ -237,6 +293,7 @@ def write_manifest(run: Run) -> None:
         "algorithm": run.algorithm,
         "seeds": run.seeds,
         "env_version": run.env_version,
+        "rules": run.rules and dataclasses.asdict(run.rules),
         "env_steps": run.env_steps,
         "batch_growth": run.batch_growth,
         **{name: list(map(dataclasses.asdict, getattr(run.game, name))) for name in _AUTOMATA},

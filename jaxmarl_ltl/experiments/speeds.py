@@ -117,8 +117,9 @@ def _program(task_for: TaskFor, stage: str, envs: int | None) -> Program | None:
 
 def _training(task: Task, algorithm: str, envs: int | None) -> Training:
     game = task.make_game()
-    if envs is None:
-        task = batches.grown(task, algorithm, batches.growth_for_device(task, algorithm, game, 1))
+    if envs is None:  # the batch that a long run would have
+        endless = overridden(task, {"steps": 2**32}, algorithm).make_learner(algorithm, game)
+        task = batches.grown(task, algorithm, batches.growth_for_device(task, endless, 1)[0])
     else:  # with a budget that does not shrink the batch
         task = overridden(task, {"num_envs": envs, "steps": envs * 2**20}, algorithm)
     return Training(task.make_learner(algorithm, game))

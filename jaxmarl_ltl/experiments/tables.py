@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from jaxmarl_ltl.evaluation.alpharank import check_size
 from jaxmarl_ltl.evaluation.crossplay import EPISODES
 from jaxmarl_ltl.experiments.runs import Run, load_run, read_manifest
 from jaxmarl_ltl.experiments.task import Objectives
-from jaxmarl_ltl.games import Game, Policy
+from jaxmarl_ltl.games import Game, Policy, uniform_policy
 from jaxmarl_ltl.logic import parse_formula
 
 RunLike = Run | str | os.PathLike[str]
@@ -28,6 +28,12 @@ class Row:
     seed: int
     env_steps: int  # of its checkpoint
     result: Any
+    _random_play: Callable[[], Any] = dataclasses.field(repr=False, compare=False)
+
+    @property
+    def random_play(self) -> Any:
+        """Its result on the same episodes, which is measured when first asked for."""
+        return self._random_play()[0]
 
     def to_json(self) -> dict[str, Any]:
         place = {"seed": self.seed, "env_steps": self.env_steps, "error": None}
@@ -60,9 +66,14 @@ def evaluate_runs(
         saved = (run.checkpoint_steps if all_checkpoints else []) or [run.env_steps]
         places = [(run, own_seed, steps) for steps in saved for own_seed in run.seeds]
         profiles = [functools.partial(Run.profile, *place) for place in places]
-        own_game = dataclasses.replace(game, shield=run.game.shield)
-        results = evaluate_policies(own_game, profiles, seed=seed, **chosen)
-        rows += [Row(*place, result) for place, result in zip(places, results, strict=True)]
+        promised = safety is None
+        own_game = dataclasses.replace(game, shield=run.game.shield, shield_keeps_safety=promised)
+        limit = run.cost_limit if promised else None
+        how: dict[str, Any] = {"seed": seed, "cost_limit": limit, **chosen}
+        uniform = [[uniform_policy()] * game.num_agents]
+        baseline = functools.cache(functools.partial(evaluate_policies, own_game, uniform, **how))
+        results = evaluate_policies(own_game, profiles, **how)
+        rows += [Row(*place, own, baseline) for place, own in zip(places, results, strict=True)]
     return rows
 
 
@@ -107,7 +118,8 @@ def common_game(runs: Sequence[Run], formula: Any = None, safety: Any = None) ->
                     f"Runs of different games cannot share a table: {name} is {ours[name]!r} in "
                     f"{first.path} and {theirs[name]!r} in {run.path}."
                 )
-    first.check_rules()
+    for run in runs:
+        run.check_rules()
     if not replaced:
         return first.game
     kept = {"safety": first.game.safety} if "formula" in replaced else vars(first.task.objective)

@@ -133,6 +133,18 @@ class Task:
         name, sections["game"] = type(game.env).__name__, game.options
         return cls(name, name, None, game.env, **sections)
 
+    def with_defaults_of(self, algorithm: str, former: str) -> "Task":
+        """With that algorithm's own settings, in place of those that came with `former`."""
+        changes: dict[str, Any] = {}
+        for section, kind in LEARNER_SECTIONS.items():
+            settings, (new, old) = (
+                getattr(self, section),
+                (ALGORITHMS[name].defaults.get(section, {}) for name in (algorithm, former)),
+            )
+            undone = {k: getattr(kind(), k) for k in old if getattr(settings, k) == old[k]}
+            changes[section] = dataclasses.replace(settings, **undone | dict(new))
+        return dataclasses.replace(self, **changes)
+
     def to_json(self) -> dict[str, Any]:
         return {name: x for name, x in dataclasses.asdict(self).items() if name != "chosen"}
 

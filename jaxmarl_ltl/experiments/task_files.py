@@ -17,6 +17,7 @@ from jaxmarl_ltl.errors import UserError, located, resolve_name, suggest
 from jaxmarl_ltl.experiments import own_envs
 from jaxmarl_ltl.experiments.task import (
     COMMON_SECTIONS,
+    LEARNER_SECTIONS,
     Task,
     section_types,
     unused_sections,
@@ -24,6 +25,7 @@ from jaxmarl_ltl.experiments.task import (
 from jaxmarl_ltl.experiments.toml_files import check_format, read_toml, table
 from jaxmarl_ltl.games.options import SAFETY_OPTIONS
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners.settings import BANDIT_SETTINGS
 from jaxmarl_ltl.models import formats
 
 FORMAT = 1
@@ -97,6 +99,12 @@ def load_task(
     unshielded = algorithm and not merged["shield"].get("kind")
     if unshielded and (idle := layers[-1].get("shield", {}).keys() - {"kind"}):
         raise UserError(f"'{min(idle)}' is a setting of [shield], and {algorithm} has none here.")
+    if algorithm and merged["shield"].get("kind") != "contract":
+        given = (key for section in LEARNER_SECTIONS for key in layers[-1].get(section, ()))
+        for key in filter(BANDIT_SETTINGS.__contains__, given):
+            raise UserError(
+                f"'{key}' is for choosing among contracts, and {algorithm} has none here."
+            )
     built = Task.from_json({"name": name, "env_name": file.env_name, "preset": preset, **merged})
     own = layers[sum(owner in (None, algorithm) for owner, _ in file.layers[: file.shipped]) :]
     chosen = frozenset(key for layer in own for values in layer.values() for key in values)
@@ -106,7 +114,7 @@ def load_task(
 def open_task(task: TaskLike) -> tuple[str, TaskFile]:
     """Its id, and its settings as they were written."""
     if isinstance(task, Environment):
-        env_name, layer = own_envs.name_of_class(type(task)), {"parameters": _parameters_of(task)}
+        env_name, layer = own_envs.claim_name(type(task)), {"parameters": task.parameters()}
         return own_envs.short_name(env_name), TaskFile(env_name, "", (), ((None, layer),), {})
     if isinstance(task, str) and own_envs.is_class_name(task):
         env_name = own_envs.import_environment(task, Path())
@@ -114,10 +122,6 @@ def open_task(task: TaskLike) -> tuple[str, TaskFile]:
     name, path = _locate(task)
     file = _model_task(path) if is_model_file(path) else read_task_file(path)
     return name or f"{own_envs.short_name(file.env_name)}/{path.stem}", file
-
-
-def _parameters_of(env: Environment) -> dict[str, Any]:
-    return {name: getattr(env, name) for name in env.names()}
 
 
 def _keep_name_true(algorithm: str, overrides: Layer) -> None:
@@ -272,8 +276,24 @@ def _override_layer(overrides: Mapping[str, Any], kinds: Kinds, algorithm: str |
             raise UserError(f"Unknown setting '{key}'. {suggest(name, valid)}")
         if not (read := [section for section in sections if section not in unused]):
             raise UserError(f"'{name}' is a setting of [{sections[0]}], which {algorithm} ignores.")
+        if algorithm and read[0] in LEARNER_SECTIONS and name in ALGORITHMS[algorithm].ignores:
+            readers = [
+                other
+                for other, row in ALGORITHMS.items()
+                if read[0] in row.sections and name not in row.ignores
+            ]
+            raise UserError(f"{algorithm} never reads '{name}'. {', '.join(readers[:3])} would.")
         tables.setdefault(read[0], {})[name] = value
     return _checked_layer(tables, kinds)
+
+
+def is_read_by(algorithm: str, key: str) -> bool:
+    """False for an override that can only be a learner's setting, and is not this one's."""
+    given, name = _section_and_name(key)
+    sections = {given} if given else set(_sections_with(name, COMMON_SECTIONS))
+    if not sections or sections - LEARNER_SECTIONS.keys():
+        return True
+    return bool(sections - unused_sections(algorithm)) and name not in ALGORITHMS[algorithm].ignores
 
 
 def is_only_in(section: str, key: str) -> bool:

@@ -13,7 +13,7 @@ from jaxmarl_ltl import _hosts
 from jaxmarl_ltl._devices import ENVS, SEEDS, devices, fetch
 from jaxmarl_ltl._settings import Between, Count, NonNegative, Settings
 from jaxmarl_ltl.errors import TrainingError, UserError
-from jaxmarl_ltl.experiments import runs, storage
+from jaxmarl_ltl.experiments import batches, runs, storage
 from jaxmarl_ltl.experiments.curves import CurveFile, TensorBoard, import_tensorboard
 from jaxmarl_ltl.experiments.runs import Run
 from jaxmarl_ltl.experiments.signals import deferred_signals
@@ -66,8 +66,8 @@ def train_runs(group: Sequence[Run], recording: Recording, observer: Observer) -
     first, start = group[0], time.perf_counter()
     observer.began(first)
     observer.stage("Compiling")
-    trainer = Trainer(first.learner, first.seeds, tuple(run.learner.settings for run in group))
-    memory.check_fits(trainer.peak_bytes)
+    group, trainer = _fitting(group, observer)
+    first = group[0]
     if len(devices()) > 1:
         observer.stage(_describe_layout(trainer))
     if saved := runs.steps_saved(first):
@@ -111,6 +111,17 @@ def train_runs(group: Sequence[Run], recording: Recording, observer: Observer) -
         raise KeyboardInterrupt  # another process got the signal
 
 
+def _fitting(group: Sequence[Run], observer: Observer) -> tuple[Sequence[Run], Trainer]:
+    """The compiled training. A batch that grew too large for the device is halved until it fits."""
+    first = group[0]
+    trainer = Trainer(first.learner, first.seeds, tuple(run.learner.settings for run in group))
+    if first.batch_growth == 1 or runs.steps_saved(first) or memory.fits(trainer.peak_bytes):
+        memory.check_fits(trainer.peak_bytes)
+        return group, trainer
+    observer.stage("That batch does not fit. Compiling for half of it")
+    return _fitting([batches.with_growth(x, x.batch_growth // 2) for x in group], observer)
+
+
 def _describe_layout(trainer: Trainer) -> str:
     seeds, envs = (trainer.mesh.shape[axis] if trainer.mesh else 1 for axis in (SEEDS, ENVS))
     return (
@@ -148,12 +159,18 @@ class _Folder:
         self.run, self.keep, members = run, recording.keep, (run.seeds, run.game.agents)
         self.own = slice(number * len(run.seeds), (number + 1) * len(run.seeds))
         self.curves = CurveFile(run.path / runs.CURVES, *members, up_to=saved)
+        self.violations = [0] * len(run.seeds) * bool(run.game.safety)  # none if they are unknown
+        if saved:
+            self.violations = list(run.training_violations(saved).values())
         self.board = None
         if recording.tensorboard and _hosts.is_leader():
             self.board = TensorBoard(run.path / "tensorboard", *members)
 
     def add(self, point: CurvePoint) -> None:
         self.curves.add(own := point.part(self.own))
+        self.violations = [
+            count + int(own.values["violations"][i, 0]) for i, count in enumerate(self.violations)
+        ]
         if self.board:
             self.board.add(own)
 
@@ -163,7 +180,8 @@ class _Folder:
         try:
             self.curves.write()
             storage.write_json(run.path / runs.TIMINGS, seconds)
-            run.checkpoints.save(env_steps, jax.tree.map(lambda x: x[self.own], progress), seconds)
+            own = jax.tree.map(lambda x: x[self.own], progress)
+            run.checkpoints.save(env_steps, own, seconds, self.violations)
         except (OSError, ValueError) as error:  # Orbax reports a failed write as the latter
             cause = getattr(error, "strerror", None) or str(error).splitlines()[0][:200]
             raise TrainingError(

@@ -38,7 +38,7 @@ def common(game: "Game", state: "GameState") -> Float[Array, "features"]:
 
 
 def clock(game: "Game", state: "GameState") -> Float[Array, "clock_features"]:
-    return jnp.full(int(game.options.clock), state.step / game.env.horizon, jnp.float32)
+    return jnp.array([state.step / game.env.horizon] * game.options.clock, jnp.float32)
 
 
 def _encoded(game: "Game", monitors: Monitors, state: MonitorState) -> Float[Array, "count width"]:

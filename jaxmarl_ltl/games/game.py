@@ -47,6 +47,9 @@ class Game:
     violation never ends an episode. A `shield` narrows the masks. Automata are compiled from the
     formulas unless given.
 
+    The shield must be for these rules, and must ensure `safety`. To measure a formula that it
+    does not promise, set `shield_keeps_safety=False`.
+
     `ends_when_settled` and `exploring_starts`, a share of episodes, are for training.
     """
 
@@ -56,6 +59,7 @@ class Game:
     _: KW_ONLY
     safety: Sequence[str] = ()
     shield: MaskSource | None = None
+    shield_keeps_safety: bool = True
     automata: tuple[Automaton, ...] = ()
     safety_automata: tuple[Automaton, ...] = ()
     ends_when_settled: bool = False
@@ -81,6 +85,8 @@ class Game:
             raise UserError(
                 "A shield covers only what the true start leads to. Set exploring_starts=0."
             )
+        if self.shield:
+            self.shield.check_fits(env, tuple(self.safety) * self.shield_keeps_safety)
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -142,7 +148,7 @@ class Game:
         return int(agent)
 
     def ending_when_settled(self) -> "Game":
-        """This game, but terminating once no verdict can change. The verdicts stay the same."""
+        """This game, but terminating once no verdict can change, on safety either."""
         return dataclasses.replace(self, ends_when_settled=not self.is_safety_task)
 
     def start(self, key: PRNGKeyArray, profile: ArrayLike | None = None) -> GameState:
@@ -170,9 +176,12 @@ class Game:
         )
         shield = self.shield.start(self.env, env_state, profile) if self.shield else None
         state = GameState(env_state, self.monitors.reset(), memory, jnp.int32(0), safety, shield)
-        if not self.env.labels_its_start:
-            return state
-        return self._read(state, self.env.initial_labels(env_state))
+        if self.env.labels_its_start:
+            return self._read(state, self.env.initial_labels(env_state))
+        if safety and self.env.provides("initial_labels"):
+            read = self._read(state, self.env.initial_labels(env_state))
+            return dataclasses.replace(state, safety=read.safety)
+        return state
 
     def reset(
         self, key: PRNGKeyArray, profile: ArrayLike | None = None
@@ -189,7 +198,7 @@ class Game:
     def _reset(self, key: PRNGKeyArray, profile: ArrayLike | None) -> tuple[GameState, TimeStep]:
         state, no = self.start(key, profile), jnp.bool_(False)
         labels = jnp.zeros(len(self.env.atoms), bool)
-        if self.env.labels_its_start:
+        if self.env.provides("initial_labels"):
             labels = self.env.initial_labels(state.env)
         nothing = Outcome(jnp.zeros(self.num_agents, jnp.float32), labels, no, no)
         return self.reported(state), self._timestep(state, state, state, nothing)
@@ -235,7 +244,8 @@ class Game:
             shield = self.shield.step(self.env, state.shield, env_state, outcome)
             after = dataclasses.replace(after, shield=shield)
         if self.ends_when_settled:
-            cut = self.monitors.settled(after.monitors).all() & ~outcome.truncated
+            settled = self.monitors.settled(after.monitors).all() & self._safety_settled(after)
+            cut = settled & ~outcome.truncated
             outcome = dataclasses.replace(outcome, terminated=outcome.terminated | cut)
 
         memory = state.memory
@@ -317,6 +327,11 @@ class Game:
             )
         monitors = self.monitors.step(state.monitors, labels)
         return dataclasses.replace(state, monitors=monitors, safety=safety)
+
+    def _safety_settled(self, state: GameState) -> Bool[Array, ""]:
+        if state.safety is None or (self.shield and self.shield_keeps_safety):
+            return jnp.bool_(True)
+        return self.violated(state) | self.safety_monitors.settled(state.safety.monitors).all()
 
     def _restart(self, step_key: PRNGKeyArray, shield: ShieldState | None) -> GameState:
         # Deriving this key only when needed saves a split on every step. No draw or split of the

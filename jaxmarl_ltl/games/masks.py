@@ -82,6 +82,14 @@ class MaskSource(ABC):
         """Those that duplicate no other, with the one to start from first."""
         return (0,)
 
+    def check_fits(self, env: Environment, safety: tuple[str, ...]) -> None:
+        """Raise unless it is meant for these rules, and promises these formulas."""
+        return
+
+    def verify(self) -> None:
+        """Raise unless it keeps its promise."""
+        return
+
     @abstractmethod
     def begin(self, env_state: Any, profile: Int[Array, ""]) -> tuple[Any, Masks]:
         """The source's memory of an episode that starts here, and the first masks."""
@@ -98,6 +106,7 @@ class MaskSource(ABC):
 
     @final
     def start(self, env: Environment, env_state: Any, profile: ArrayLike | None) -> ShieldState:
+        self.verify()
         chosen = jnp.asarray(self.distinct_profiles[0] if profile is None else profile, jnp.int32)
         unknown = (chosen < 0) | (chosen >= self.num_profiles)
         memory, masks = self.begin(env_state, chosen)

@@ -41,8 +41,7 @@ class Match:
         return Match(self.game, tuple(dataclasses.replace(p, params=None) for p in self.profile))
 
     def start(self, key: PRNGKeyArray) -> tuple[GameState, Minds]:
-        wishes = (p.shield_profile for p in self.profile if p.shield_profile is not None)
-        state = self.game.start(key, next(wishes, None))
+        state = self.game.start(key, shield_profile(self.profile))
         return state, self.begin(state)
 
     def begin(self, state: GameState) -> Minds:
@@ -76,14 +75,25 @@ class Match:
         self, key: PRNGKeyArray, state: GameState, minds: Minds, actions: Int[Array, "agents"]
     ) -> tuple[GameState, Minds, Outcome]:
         """`Game.advance`, with the seats' own monitors reading along."""
-        env_state, native = self.game.env.step(key, state.env, actions)
+        moved = self.game.env.step(key, state.env, actions)
+        return self.follow(self.game.obeying(state, actions), minds, *moved)
+
+    def follow(
+        self, state: GameState, minds: Minds, env_state: Any, native: Outcome
+    ) -> tuple[GameState, Minds, Outcome]:
+        """`Game.follow`, likewise."""
         private = {
             i: p.game.follow(minds.private[i], None, native)[0]
             for i, p in enumerate(self.profile)
             if p.game
         }
-        state, outcome = self.game.follow(self.game.obeying(state, actions), env_state, native)
+        state, outcome = self.game.follow(state, env_state, native)
         return state, Minds(minds.carries, private), outcome
+
+
+def shield_profile(profile: Sequence[Policy | None]) -> Any:
+    """That of the first seat which has one."""
+    return next((p.shield_profile for p in profile if p and p.shield_profile is not None), None)
 
 
 def check_profile(game: Game, profile: Sequence[Policy]) -> None:
@@ -147,6 +157,7 @@ def _as_seen_from(own: Game, played: Game) -> Game | None:
     # Rewards play no part, so runs that differ in them alone get the same game, and share code.
     options = dataclasses.replace(own.options, reward_mode="handcrafted", handcrafted="native")
     specs = [dataclasses.replace(s, threshold=0.5, comparator=">=") for s in own.specs]
+    played_so: dict[str, Any] = {"ends_when_settled": False, "shield_keeps_safety": False}
     return dataclasses.replace(
-        own, env=env, specs=specs, options=options, shield=played.shield, ends_when_settled=False
+        own, env=env, specs=specs, options=options, shield=played.shield, **played_so
     )

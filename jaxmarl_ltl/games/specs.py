@@ -19,7 +19,7 @@ class SpecPair(Settings):
 
     The threshold matters only to certification. Training maximises the probability, or for
     `<=` and `<` minimises it. `{agent}` in the formula stands for `agent_id`. `reward_scalar`
-    is accepted for compatibility with the published code, and as there it affects nothing.
+    holds the place that it has in the published code, and must be 1.
     """
 
     formula_str: str
@@ -27,6 +27,14 @@ class SpecPair(Settings):
     agent_id: str | None = None
     threshold: Probability = 0.5
     comparator: Comparator = ">="
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reward_scalar != 1:
+            raise UserError(
+                "'reward_scalar' would affect nothing, so it must be 1. To scale what is learned "
+                "from, set 'reward_scale'."
+            )
 
     @property
     def formula(self) -> str:

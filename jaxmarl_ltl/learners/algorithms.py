@@ -22,6 +22,17 @@ from jaxmarl_ltl.learners.settings import NashSettings, QSettings
 
 Sections = Mapping[str, Mapping[str, Any]]
 
+_RELABELLING = frozenset({"counterfactuals", "counterfactual_share", "monitor_combinations"})
+_PR2 = frozenset({"opponent_model", "pr2_lambda", "pr2_gain"})
+_CONSTRAINT = frozenset({"cost_limit", "cost_gae_lambda"})
+_MULTIPLIER = _CONSTRAINT | {"multiplier_rate"}
+_TRUST_REGION = _CONSTRAINT | {
+    *("kl_radius", "cpo_iterations", "cpo_damping", "cpo_backtracks", "cpo_shrink"),
+    *("risk_weight", "risk_horizon", "risk_hidden", "risk_steps"),
+}
+_NO_REPLAY = frozenset({"pqn_epochs", "pqn_minibatches"})
+_SPECIAL = _RELABELLING | _PR2 | _MULTIPLIER | _TRUST_REGION | _NO_REPLAY
+
 
 @dataclass(frozen=True)
 class Algorithm:
@@ -32,6 +43,14 @@ class Algorithm:
     handcrafted: bool = False
     shield: str | None = None  # the kind that its name promises
     defaults: Sections = dataclasses.field(default_factory=dict)
+    also_reads: frozenset[str] = frozenset()  # of the settings that only some learners read
+    lacks: frozenset[str] = frozenset()  # of the others
+
+    @property
+    def ignores(self) -> frozenset[str]:
+        """The settings of its sections that it never reads."""
+        relabelling = _RELABELLING if self.counterfactual else frozenset()
+        return _SPECIAL - self.also_reads - relabelling | self.lacks
 
 
 def settle_representation(game: Game, nash: NashSettings) -> NashSettings:
@@ -57,7 +76,7 @@ def _nash_q(
 
 def _variants(name: str, family: Algorithm) -> dict[str, Algorithm]:
     def variant(change: str, **flags: Any) -> Algorithm:
-        return Algorithm(f"{family.summary}, {change}", family.sections, family.build, **flags)
+        return dataclasses.replace(family, summary=f"{family.summary}, {change}", **flags)
 
     return {
         name: family,
@@ -75,9 +94,17 @@ def _shielded(kind: str, family: Algorithm) -> Algorithm:
 
 _FAMILIES = {
     "ippo": Algorithm("Independent PPO", ("ppo",), IPPO),
-    "pr2_ippo": Algorithm("PPO with a PR2 critic", ("ppo",), functools.partial(IPPO, pr2=True)),
+    "pr2_ippo": Algorithm(
+        "PPO with a PR2 critic",
+        ("ppo",),
+        functools.partial(IPPO, pr2=True),
+        also_reads=_PR2,
+        lacks=frozenset({"gae_lambda", "bounded_value"}),
+    ),
     "iql": Algorithm("Independent Q-learning", ("q",), IQL),
-    "pr2_iql": Algorithm("Q-learning with a PR2 head", ("q",), functools.partial(IQL, pr2=True)),
+    "pr2_iql": Algorithm(
+        "Q-learning with a PR2 head", ("q",), functools.partial(IQL, pr2=True), also_reads=_PR2
+    ),
     "nashq": Algorithm("Nash-Q", ("q", "nashq"), _nash_q),
 }
 ALGORITHMS = {name: row for family in _FAMILIES.items() for name, row in _variants(*family).items()}
@@ -104,6 +131,21 @@ ALGORITHMS["ippo_reg"] = Algorithm(
 
 _JOINT_PPO = Algorithm("PPO over joint actions", ("ppo",), JointPPO)
 _ICPO = {"hidden": (64, 32), "cost_gae_lambda": 0.5}
+_NOT_IN_ICPO = frozenset(
+    {"value_weight", "regulariser", "clip", "entropy_weight", "final_entropy_weight"}
+)
+_REPLAY = frozenset(
+    {
+        "gradient_steps",
+        "batch_windows",
+        "window_steps",
+        "burn_in",
+        "replay_steps",
+        "learning_starts",
+        "target_period",
+        "target_rate",
+    }
+)
 _PQN = {
     "hidden": (256, 256),
     "layer_norm": True,
@@ -119,15 +161,29 @@ ALGORITHMS |= {
     "contract_iql": _shielded("contract", _FAMILIES["iql"]),
     "joint_ppo": _JOINT_PPO,
     "shielded_joint_ppo": _shielded("joint", _JOINT_PPO),
-    "lagrangian_ippo": Algorithm("PPO with a price on violations", ("ppo",), LagrangianIPPO),
-    "lagrangian_iql": Algorithm("Q-learning with a price on violations", ("q",), LagrangianIQL),
+    "lagrangian_ippo": Algorithm(
+        "PPO with a price on violations", ("ppo",), LagrangianIPPO, also_reads=_MULTIPLIER
+    ),
+    "lagrangian_iql": Algorithm(
+        "Q-learning with a price on violations", ("q",), LagrangianIQL, also_reads=_MULTIPLIER
+    ),
     "icpo": Algorithm(
-        "Independent Constrained Policy Optimization", ("ppo",), ICPO, defaults={"ppo": _ICPO}
+        "Independent Constrained Policy Optimization",
+        ("ppo",),
+        ICPO,
+        defaults={"ppo": _ICPO},
+        also_reads=_TRUST_REGION,
+        lacks=_NOT_IN_ICPO,
     ),
     "mappo": Algorithm(
         "PPO with central critics", ("ppo",), functools.partial(IPPO, central_critic=True)
     ),
     "pqn_vdn": Algorithm(
-        "Q-learning of the team's summed value, without replay", ("q",), PQN, defaults={"q": _PQN}
+        "Q-learning of the team's summed value, without replay",
+        ("q",),
+        PQN,
+        defaults={"q": _PQN},
+        also_reads=_NO_REPLAY,
+        lacks=_REPLAY,
     ),
 }

@@ -16,7 +16,7 @@ from jaxmarl_ltl.errors import TrainingError
 from jaxmarl_ltl.games.masks import FAULT
 from jaxmarl_ltl.learners import memory
 from jaxmarl_ltl.learners.layout import state_shardings
-from jaxmarl_ltl.learners.learner import PROFILE, Learner, Metrics
+from jaxmarl_ltl.learners.learner import PROFILE, Budget, Learner, Metrics
 from jaxmarl_ltl.learners.pacing import Pace
 from jaxmarl_ltl.learners.settings import LearnerSettings
 
@@ -106,7 +106,7 @@ class Trainer:
         `pause_every` steps, rounded up to a whole update.
         """
         budget, done, pace = self.budget, int(fetch(progress.state.updates)[0]), Pace()
-        spacing = max(1, budget.updates // _CURVE_POINTS)
+        spacing = _spacing(budget)
         while done < budget.updates:
             last_point = done - done % spacing
             next_point = min(last_point + spacing, budget.updates)
@@ -169,6 +169,16 @@ class Trainer:
             )
             error.member = int(finite.argmin())
             raise error
+
+
+def point_steps(budget: Budget) -> list[int]:
+    """Where the curve of a whole training has its points."""
+    updates = [*range(_spacing(budget), budget.updates, _spacing(budget)), budget.updates]
+    return [own * budget.steps_per_update for own in updates]
+
+
+def _spacing(budget: Budget) -> int:
+    return max(1, budget.updates // _CURVE_POINTS)
 
 
 def _means(sums: Metrics, updates: int, profile: np.ndarray | None) -> dict[str, np.ndarray]:

@@ -38,8 +38,12 @@ def peak_bytes(program: jax.stages.Compiled) -> int | None:
     return usage.argument_size_in_bytes + usage.temp_size_in_bytes + results
 
 
+def fits(needed: int | None) -> bool:
+    return needed is None or (limit := device_bytes()) is None or needed <= limit
+
+
 def check_fits(needed: int | None) -> None:
-    if needed is not None and (limit := device_bytes()) is not None and needed > limit:
+    if needed and not fits(needed) and (limit := device_bytes()):
         raise UserError(
             f"This training needs at least {needed / 2**30:,.1f} GiB of memory, and the device has "
             f"{limit / 2**30:,.1f}. Use fewer seeds at once, or lower num_envs, rollout_steps, "

@@ -24,7 +24,7 @@ from jaxmarl_ltl.learners.heads import NashHead
 from jaxmarl_ltl.learners.learner import Learner, Metrics, TrainingState, as_key_data
 from jaxmarl_ltl.learners.policies import deciding
 from jaxmarl_ltl.learners.settings import NashSettings, QSettings
-from jaxmarl_ltl.models.state_index import find_key, sorted_state_keys
+from jaxmarl_ltl.models.state_index import find_key, sorted_state_keys, state_key_of
 
 MAX_ENTRIES = 2**24
 
@@ -64,7 +64,7 @@ class Rows:
 
     def __call__(self, state: GameState) -> tuple[tuple[Array, Array, Array], Array]:
         """What a policy sees of a state."""
-        seen = self.game.env.state_key(state.env), state.monitors, state.step
+        seen = state_key_of(self.game.env)(state.env), state.monitors, state.step
         return seen, self.game.action_mask(state)
 
 
@@ -177,7 +177,7 @@ class TableNashQ(Learner):
             rewards = jax.vmap(pay)(before, after)
 
         def rows(env_state: Any, monitors: Array, step: Array) -> Array:
-            place = find_key(keys, game.env.state_key(env_state))
+            place = find_key(keys, state_key_of(game.env)(env_state))
             return self._rows.number(jnp.full(len(monitors), place), monitors, step)
 
         def repeated(x: Array) -> Array:

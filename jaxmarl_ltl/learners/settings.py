@@ -21,6 +21,8 @@ NUMBERS = (
 )
 """The settings that decide no shape and no branch, so that one program serves all their values."""
 
+BANDIT_SETTINGS = ("profile_block", "profile_discount", "profile_bonus", "profile_trial")
+
 
 @dataclass(frozen=True, kw_only=True)
 class LearnerSettings(Settings):
@@ -138,8 +140,7 @@ class QSettings(LearnerSettings):
     target_period, target_rate: how often, in updates, and how far the target network follows.
     exploration_share: the part of the budget over which ε falls from 1 to `final_epsilon`.
     counterfactual_share: the part of the windows that counterfactual replay relabels.
-    pqn_epochs, pqn_minibatches: PQN's passes over each rollout, and the parts of a pass. It has
-        no replay and no target network, so it ignores their settings.
+    pqn_epochs, pqn_minibatches: PQN's passes over each rollout, and the parts of a pass.
     """
 
     rollout_steps: Count = 8

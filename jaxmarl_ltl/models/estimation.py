@@ -9,14 +9,13 @@ import numpy as np
 from scipy.special import betaincinv
 
 from jaxmarl_ltl._settings import Between, Count, Seed, convert
-from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl._words import distinct_rows
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.models import sparse
-from jaxmarl_ltl.models.enumeration import GameModel, identify, joint_actions
 from jaxmarl_ltl.models.environment import ModelEnv
+from jaxmarl_ltl.models.game_model import GameModel, Stepper, joint_actions
 from jaxmarl_ltl.models.model import ExplicitModel
 from jaxmarl_ltl.models.sparse import ModelError, place_of
-from jaxmarl_ltl.models.state_table import distinct_rows
 from jaxmarl_ltl.models.transitions import IntervalTransitionFunction, TransitionFunction
 
 _MAX_ENTRIES = 30_000_000
@@ -114,7 +113,8 @@ def _simulate(model: GameModel, states: np.ndarray, actions: np.ndarray, seed: i
         rows = live[start : start + _STEPS_PER_CALL]
         padded = np.resize(rows, min(len(live), _STEPS_PER_CALL))
         before = jax.tree.map(lambda x, at=states[padded]: x[at], model.env_states)
-        keys = np.asarray(_step_keys(env, before, joint[actions[padded]], seed, start))[: len(rows)]
+        found = _step_keys(model.stepper, before, joint[actions[padded]], seed, start)
+        keys = np.asarray(found)[: len(rows)]
         firsts, groups = distinct_rows(keys)
         successors[rows] = np.array([numbers.get(k.tobytes(), -1) for k in keys[firsts]])[groups]
     if (successors < 0).any():
@@ -124,10 +124,9 @@ def _simulate(model: GameModel, states: np.ndarray, actions: np.ndarray, seed: i
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _step_keys(env: Environment, states: Any, actions: Any, seed: Any, batch: Any) -> jax.Array:
+def _step_keys(stepper: Stepper, states: Any, actions: Any, seed: Any, batch: Any) -> jax.Array:
     def step(key: jax.Array, state: Any, actions: jax.Array) -> jax.Array:
-        after, outcome = env.step(key, state, actions)
-        return identify(env, after, outcome.labels, outcome.terminated)
+        return stepper.step(state, actions, stepper.env.sample_noise(key, state))[1]
 
     keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), batch), len(actions))
     return jax.vmap(step)(keys, states, jnp.asarray(actions))

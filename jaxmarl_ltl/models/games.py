@@ -1,50 +1,39 @@
-"""Exact satisfaction in a temporal game, with any of its agents' policies fixed."""
+"""Exact probabilities in a game, with any of its agents' policies fixed."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Collection
+from functools import partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from scipy.sparse import csr_array, vstack
 
-from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.games import Game, GameState, Policy
-from jaxmarl_ltl.games.match import inputs, seat
-from jaxmarl_ltl.models import sparse
-from jaxmarl_ltl.models.distribution import StateDistribution
-from jaxmarl_ltl.models.enumeration import GameModel, enumerate_env, joint_actions
-from jaxmarl_ltl.models.model import ExplicitModel, rewards_by_choice
-from jaxmarl_ltl.models.products import ENDED, MAX_TRANSITIONS, with_monitors
+from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl.envs.caching import remembered
+from jaxmarl_ltl.errors import UserError, located
+from jaxmarl_ltl.games import Game, SpecPair
+from jaxmarl_ltl.games.match import shield_profile
+from jaxmarl_ltl.logic import Formula, compile_formula, parse_formula
+from jaxmarl_ltl.models import information, seating
+from jaxmarl_ltl.models.enumeration import MAX_STATES, MAX_TRANSITIONS, explore
+from jaxmarl_ltl.models.game_model import GameModel
+from jaxmarl_ltl.models.game_product import Watched, fields_read, product_of
+from jaxmarl_ltl.models.information import information_sets
+from jaxmarl_ltl.models.model import ExplicitModel
+from jaxmarl_ltl.models.seating import Seated, Seats
 from jaxmarl_ltl.models.solutions import Solution, probability_at
-from jaxmarl_ltl.models.solvers.matrix_games import optimal_strategies
-from jaxmarl_ltl.models.sparse import TOLERANCE, ModelError
-from jaxmarl_ltl.models.transitions import TransitionFunction
-
-Seats = Sequence[Policy | None]
-_STATES_PER_CALL = 2**14
+from jaxmarl_ltl.models.solvers.minimax import Blur, Minimax
 
 
 def game_product(
     game: Game, profile: Seats | None = None, *, model: GameModel | None = None
 ) -> ExplicitModel:
-    """The game's model × its monitors × the given policies. A seat with None stays free.
+    """The game's model × its monitors × its shield × the given policies. A seat with None is free.
 
     Actions are the free agents' joint actions, so with every seat taken it is a Markov chain.
-    The label `player_0_satisfied`, and likewise for the others, is the verdict after exactly the
-    game's horizon of steps. If a policy depends on the clock, the states include the `step`.
+    The labels `player_0_satisfied` and so on, and `safety_satisfied`, are the verdicts after
+    exactly the game's horizon of steps. If a policy reads the clock, states include the `step`.
     Pass `model` to use one enumeration for many questions.
     """
-    game.require_objectives("A product with the monitors")
-    seats = checked_seats(game, profile)
-    model = _model_of(game, model)
-    automata = {f"{a}_satisfied": q for a, q in zip(game.agents, game.automata, strict=True)}
-    product = with_monitors(model, automata)
-    return (
-        product
-        if all(policy is None for policy in seats)
-        else _Seated(game, model, product, seats).model()
-    )
+    return ExactGame(game, profile, model).seated().model
 
 
 def check_game(
@@ -52,201 +41,154 @@ def check_game(
     agent: int | str = 0,
     profile: Seats | None = None,
     *,
+    formula: str | Formula | None = None,
     maximise: bool = True,
     model: GameModel | None = None,
 ) -> Solution:
-    """The probability of one agent's formula, which all free seats join to maximise or minimise.
+    """The probability of a `formula`, which all free seats join to maximise or minimise.
 
-    They see the state, every monitor and the clock. With the agent's own seat alone free, this
-    is its best response; with none free, the profile's satisfaction.
+    By default it is the agent's objective, or in a safety task that of being safe. With the
+    agent's own seat alone free, this is its best response; with none free, the profile's
+    satisfaction. Free seats that pursue an objective lose any episode that breaks `safety`.
     """
-    name = game.agents[game.agent_index(agent)]
-    product = game_product(game, profile, model=model)
-    return probability_at(product, product.labels[f"{name}_satisfied"], game.env.horizon, maximise)
+    exact = ExactGame(game, profile, model, _question(game, agent, formula))
+    return exact.probability(exact.wanted(game.agent_index(agent), maximise), maximise)
 
 
 def minimax(
-    game: Game, agent: int | str = 0, *, maximise: bool = True, model: GameModel | None = None
+    game: Game,
+    agent: int | str = 0,
+    *,
+    formula: str | Formula | None = None,
+    maximise: bool = True,
+    model: GameModel | None = None,
 ) -> Solution:
-    """What an agent can guarantee for its formula, with all the others united against it.
+    """What an agent can guarantee, as in `check_game`, with all the others united against it.
 
     Moves are simultaneous, so the policy is a mixture: [steps, states, the agent's actions].
     """
-    game.require_objectives("A minimax value")
-    checked_seats(game, None)
-    me, steps, sign = game.agent_index(agent), game.env.horizon, 1 if maximise else -1
-    product = with_monitors(_model_of(game, model), {"satisfied": game.automata[me]}, settle=True)
-    function = product.transitions
-    shape = (-1, *[game.num_actions] * game.num_agents)
-    table: np.ndarray = np.full((product.n_states, product.n_actions), -1)
-    table[function.states, function.actions] = np.arange(function.n_choices)
-    table = np.moveaxis(table.reshape(shape), 1 + me, 1).reshape(len(table), game.num_actions, -1)
-    table, mine = _without_illegal_actions(table)
-    rows = function.matrix(function.values)
-
-    def induct(policy: list[np.ndarray] | None = None) -> tuple[np.ndarray, np.ndarray]:
-        lower = upper = sign * 1.0 * product.labels["satisfied"]
-        for _ in range(steps):
-            least, most = (rows @ lower)[table], (rows @ upper)[table]
-            own, theirs = optimal_strategies(least + most)
-            lower = np.einsum("si,sij->sj", own, least).min(axis=1)
-            upper = np.einsum("sij,sj->si", most, theirs).max(axis=1)
-            if policy is not None:
-                policy.insert(0, np.einsum("si,sij->sj", own, np.eye(game.num_actions)[mine]))
-        return (lower, upper) if maximise else (-upper, -lower)
-
-    def mixtures() -> np.ndarray:
-        policy: list[np.ndarray] = []
-        induct(policy)
-        return np.array(policy)
-
-    lower, upper = induct()
-    slack = steps * (product.n_actions + np.diff(function.entry_starts).max()) * np.finfo(float).eps
-    return Solution(product, (lower - slack).clip(0, 1), (upper + slack).clip(0, 1), mixtures)
+    exact = ExactGame(game, None, model, _question(game, agent, formula), central=False)
+    me, steps, product = game.agent_index(agent), game.env.horizon, exact.product
+    final = (1.0 if maximise else -1.0) * exact.wanted(me, maximise)
+    sides = (me,), tuple(i for i in range(game.num_agents) if i != me)
+    shape = (game.num_actions,) * game.num_agents
+    solver = Minimax(product.model.transitions, me, shape, steps, final, *map(exact.blur, sides))
+    least, most = solver.bounds()
+    bounds = (least, most) if maximise else (-most, -least)
+    solution = Solution.of_probabilities(product.model, steps, *bounds, solver.policy)
+    starts, chances = product.model.initial.support()
+    if (solver.own_blur or solver.their_blur) and chances @ (most - least)[starts] > 1e-7:
+        return dataclasses.replace(solution, attained="lower" if maximise else "upper")
+    return solution
 
 
-def _without_illegal_actions(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Put a copy of a legal row or column in each gap, and say which row each now is."""
-    legal = (table >= 0).any(axis=2), (table >= 0).any(axis=1)
-    rows, columns = (np.where(x, np.arange(x.shape[1]), x.argmax(axis=1)[:, None]) for x in legal)
-    return table[np.arange(len(table))[:, None, None], rows[:, :, None], columns[:, None]], rows
+class ExactGame:
+    """A game and a profile, enumerated once for several questions."""
+
+    def __init__(
+        self,
+        game: Game,
+        profile: Seats | None,
+        model: GameModel | None = None,
+        question: Game | None = None,
+        central: bool = True,
+    ) -> None:
+        if game.exploring_starts:
+            raise UserError("Exact values are of the true start. Set exploring_starts=0.")
+        seats = seating.checked_seats(game, profile)
+        self.policies = {i: policy for i, policy in enumerate(seats) if policy}
+        wish, views = shield_profile(seats), tuple(p.game if p else None for p in seats)
+        central &= not self.policies and bool(game.shield)
+        # Ending early changes no verdict of the game's, but might change the question's.
+        self.game = game = dataclasses.replace(game, ends_when_settled=False)
+        watched = Watched(game, views, question, None if wish is None else int(wish), central)
+
+        source = _checked(game, model) if model else model_of(game.env)
+        self.product = product_of(watched, source := _knowing(source, fields_read(watched, source)))
+        read: set[str] = set()
+        if self.policies:
+            tabulated = partial(seating.probabilities, game)
+            read = self.product.fields_read_by(tabulated, self.policies)[0]
+            read -= set(source.state_fields.clock)  # which `tabulate` supplies
+            self.product = product_of(watched, _knowing(source, read))
+            seating.check_distributions(self.product, self.policies)
+        self._fields = source.state_fields.needed_for({*source.state_fields.decisive, *read})
+
+    def seated(self, freed: Collection[int] = ()) -> Seated:
+        policies = {i: policy for i, policy in self.policies.items() if i not in freed}
+        return seating.seat_policies(self.product, policies)
+
+    def objective(self, agent: int) -> np.ndarray:
+        """For each node of the product, the agent's verdict."""
+        return self.product.verdicts[f"agent {agent}"]
+
+    def wanted(self, agent: int, maximise: bool) -> np.ndarray:
+        """Likewise, what `check_game` asks about."""
+        verdicts = self.product.verdicts
+        if "question" in verdicts or self.game.is_safety_task:
+            return verdicts["question" if "question" in verdicts else "safety"]
+        if not self.game.safety or len(self.policies) == self.game.num_agents:
+            return self.objective(agent)
+        return np.where(verdicts["safety"], self.objective(agent), not maximise)
+
+    def probability(
+        self, wanted: np.ndarray, maximise: bool = True, seated: Seated | None = None
+    ) -> Solution:
+        seated, steps = seated or self.seated(), self.game.env.horizon
+        ideal = probability_at(seated.model, wanted := wanted[seated.nodes], steps, maximise)
+        shield = self.product.situations[1].state.shield
+        if self.product.watched.central and shield and shield.joint_mask is not None:
+            return ideal  # a joint shield's chooser sees everything, as the shield does
+        sets = [information_sets(self.product, (i,), self._fields) for i in seated.free]
+        if not any(own.hides for own in sets):
+            return ideal
+        shape = steps, self.game.num_actions
+        return information.playable(ideal, seated, sets, 1.0 * wanted, shape, maximise)
+
+    def blur(self, seats: tuple[int, ...]) -> Blur | None:
+        """None if those seats together see the state."""
+        if not seats or not (sets := information_sets(self.product, seats, self._fields)).hides:
+            return None
+        visits = information.occupancies(self.product.model, self.game.env.horizon)
+
+        def blurred(step: int, payoffs: np.ndarray) -> np.ndarray:
+            weights = np.full(len(payoffs), np.finfo(float).tiny)
+            weights[visits[step][0]] = visits[step][1]
+            return information.weighted_by_set(sets.at(step), weights, payoffs)
+
+        return blurred
 
 
-def _model_of(game: Game, model: GameModel | None) -> GameModel:
-    if model is not None and model.env != game.env:
+@remembered(2)
+def model_of(
+    env: Environment,
+    limits: tuple[int, int] = (MAX_STATES, MAX_TRANSITIONS),
+    keep: tuple[str, ...] = (),
+) -> GameModel:
+    return explore(env, limits, keep=keep)
+
+
+def _knowing(model: GameModel, fields: Collection[str]) -> GameModel:
+    """The model, or a finer one if it has merged states that differ in these fields."""
+    if set(fields) <= set(model.stepper.fields):
+        return model
+    return model_of(model.env, model.limits, tuple(sorted({*fields, *model.stepper.fields})))
+
+
+def _checked(game: Game, model: GameModel) -> GameModel:
+    if model.env != game.env:
         raise UserError("The model was enumerated from an environment with other parameters.")
-    if model is not None and model.stop_at:
+    if model.stop_at:
         raise UserError("The model stops at some atoms, so it is not this game's. Drop `stop_at`.")
-    return model or enumerate_env(game.env)
+    return model
 
 
-def checked_seats(game: Game, profile: Seats | None) -> Seats:
-    if game.shield:
-        raise ModelError("An exact product does not cover a shield. Measure it by simulation.")
-    seats = [None] * game.num_agents if profile is None else profile
-    fits = isinstance(seats, Sequence) and len(seats) == game.num_agents
-    if not fits or not all(isinstance(policy, Policy | None) for policy in seats):
-        raise UserError(f"A profile has {game.num_agents} seats, each a Policy or None.")
-    seats = [policy and seat(game, i, policy) for i, policy in enumerate(seats)]
-    for agent, policy in zip(game.agents, seats, strict=True):
-        if policy is not None and (need := _unmet_need(game, policy)):
-            raise ModelError(
-                f"An exact product needs the policy of {agent} to {need}. Measure it by "
-                "simulation, with evaluate_policies."
-            )
-    return seats
-
-
-def _unmet_need(game: Game, policy: Policy) -> str | None:
-    if policy.distribution is None or policy.init_carry is not None:
-        return "have a `distribution` and no memory"
-    own = policy.game
-    if own and own.options.temporally_extended and own.automata != game.automata:
-        return "observe no other monitors than this game's"
-    return None
-
-
-class _Seated:
-    """Mixes the choices of a product by the fixed agents' probabilities."""
-
-    def __init__(self, game: Game, model: GameModel, product: ExplicitModel, seats: Seats) -> None:
-        self.game, self.product, self.function = game, product, product.transitions
-        self.rows = self.function.matrix(self.function.values)
-        self.fixed = [i for i, policy in enumerate(seats) if policy is not None]
-        self.parts = joint_actions(game.num_agents, game.num_actions)[self.function.actions]
-        free = np.delete(self.parts, self.fixed, axis=1)
-        self.n_actions = game.num_actions ** free.shape[1]
-        self.free_actions = free @ game.num_actions ** np.arange(free.shape[1])[::-1]
-
-        origins = product.valuations["state"]
-        self.idle = (origins == ENDED) | model.terminal[origins]  # where nobody acts any more
-        monitors = [product.valuations[f"monitor_{i}"] for i in range(game.num_agents)]
-        states = jax.tree.map(lambda x: x[origins], model.env_states), np.stack(monitors, axis=1)
-        self.odds = _action_odds(game, [seats[i] for i in self.fixed], self.fixed, *states)
-
-    def model(self) -> ExplicitModel:
-        first, horizon = self.odds(0), self.game.env.horizon
-        starts, chances = self.product.initial.support()
-        if all((self.odds(step) == first)[~self.idle].all() for step in range(1, horizon)):
-            everything = np.arange(self.product.n_states)
-            return self._assemble([everything], [self._mix(everything, first)], starts, chances)
-
-        layers, mixes, size = [starts], [], 0
-        for step in range(horizon):
-            mixes.append(self._mix(layers[-1], self.odds(step)))
-            layers.append(np.unique(mixes[-1][-1].indices))
-            if (size := size + mixes[-1][-1].nnz) > MAX_TRANSITIONS:
-                raise ModelError(
-                    f"The policies read the clock, and by step {step + 1} of {horizon} the product "
-                    f"has over {MAX_TRANSITIONS:,} transitions. Use a shorter horizon."
-                )
-        return self._assemble(layers, mixes, np.arange(len(starts)), chances)
-
-    def _mix(self, states: np.ndarray, odds: np.ndarray) -> tuple[Any, ...]:
-        """Of each new choice: its place among `states`, its action, its weights, and its row."""
-        choices, starts = sparse.select(self.function.choice_starts, states)
-        places, sources = sparse.owners(starts), self.function.states[choices]
-        each = odds[
-            sources[:, None], np.arange(len(self.fixed)), self.parts[choices][:, self.fixed]
-        ]
-        weights = np.where(self.idle[sources], 1, each.prod(axis=1))
-        keys = places.astype(np.int64) * self.n_actions + self.free_actions[choices]
-        keys, rows = np.unique(keys, return_inverse=True)
-        totals = np.bincount(rows, weights)
-        if not (abs(totals - 1) < 100 * TOLERANCE).all() or (weights < 0).any():
-            raise ModelError("A policy's probabilities do not sum to 1 over the legal actions.")
-        mixing = csr_array((weights / totals[rows], (rows, choices)), (len(keys), len(self.parts)))
-        mixing.eliminate_zeros()
-        return *np.divmod(keys, self.n_actions), mixing, mixing @ self.rows
-
-    def _assemble(
-        self, layers: list[np.ndarray], mixes: list[Any], starts: np.ndarray, chances: np.ndarray
-    ) -> ExplicitModel:
-        """With several layers, each leads into the next, and the last stays where it is."""
-        places, actions, mixings, rows = zip(*mixes, strict=True)
-        offsets, unrolled = sparse.pointers(np.array([len(x) for x in layers])), len(layers) > 1
-        states = np.concatenate([offsets[t] + own for t, own in enumerate(places)])
-        successors = [
-            offsets[t] + np.searchsorted(layers[t], own.indices)
-            for t, own in enumerate(rows, start=unrolled)
-        ]
-        function = TransitionFunction.from_rows(
-            offsets[-1],
-            self.n_actions,
-            states,
-            np.concatenate(actions),
-            sparse.pointers(np.concatenate([np.diff(own.indptr) for own in rows])),
-            np.concatenate(successors),
-            np.concatenate([own.data for own in rows]),
-        )
-        product, origins, mixing = self.product, np.concatenate(layers), vstack(mixings, "csr")
-        pay = {name: mixing @ product.choice_rewards(name) for name in product.rewards}
-        valuations = {name: column[origins] for name, column in product.valuations.items()}
-        return ExplicitModel(
-            function,
-            StateDistribution.over(offsets[-1], starts, chances),
-            {name: column[origins] for name, column in product.labels.items()},
-            {k: rewards_by_choice(function, states, np.concatenate(actions), pay[k]) for k in pay},
-            valuations | ({"step": sparse.owners(offsets)} if unrolled else {}),
-        )
-
-
-def _action_odds(
-    game: Game, policies: list[Any], seats: list[int], env_states: Any, monitors: np.ndarray
-) -> Callable[[int], np.ndarray]:
-    """Gives, for a step, the probabilities [states, policies, actions]."""
-
-    no_memory = jnp.zeros((game.num_agents, 0), bool)
-
-    @jax.jit
-    def odds(policies: list[Any], states: Any, step: jax.Array) -> jax.Array:
-        def of_state(state: Any) -> jax.Array:
-            situation = GameState(state[0], state[1], no_memory, step)
-            own = dict(zip(seats, policies, strict=True))
-            seen = inputs(game, own, situation, {})
-            return jnp.stack([p.distribution(p.params, *seen[i]) for i, p in own.items()])
-
-        return jax.lax.map(of_state, states, batch_size=_STATES_PER_CALL)
-
-    states = jax.device_put((env_states, monitors))
-    return lambda step: np.asarray(odds(policies, states, step), np.float64)
+def _question(game: Game, agent: int | str, formula: str | Formula | None) -> Game | None:
+    """A game whose objective is the formula, so that it is read just as one would be."""
+    if formula is None:
+        return None
+    text = SpecPair(str(formula), agent_id=game.agents[game.agent_index(agent)]).formula
+    with located("In the formula"):
+        automaton = compile_formula(parse_formula(text, game.env.atoms))
+    specs = [SpecPair(text, agent_id=own) for own in game.agents]
+    return Game(game.env, specs, automata=(automaton,) * game.num_agents)

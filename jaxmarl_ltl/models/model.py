@@ -31,6 +31,7 @@ class ExplicitModel:
     rewards: Mapping[str, RewardFunction] = field(default_factory=dict)
     valuations: Mapping[str, np.ndarray] = field(default_factory=dict)
     action_names: Sequence[str] = ()  # by number, if the actions have names
+    precision: float = 0.0  # the relative error of the probabilities, if they were rounded
 
     def __post_init__(self) -> None:
         self.transitions.validate()
@@ -110,6 +111,7 @@ class ExplicitModel:
             {name: np.append(column, False) for name, column in self.labels.items()},
             {k: rewards_by_choice(function, *pairs, self.choice_rewards(k)) for k in self.rewards},
             action_names=self.action_names,
+            precision=self.precision,
         )
 
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
+from jaxmarl_ltl.errors import suggest
 from jaxmarl_ltl.logic import Automaton
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.distribution import StateDistribution
-from jaxmarl_ltl.models.enumeration import GameModel, lifecycle_atoms
+from jaxmarl_ltl.models.game_model import GameModel
 from jaxmarl_ltl.models.model import ExplicitModel, rewards_by_choice
 from jaxmarl_ltl.models.sparse import ModelError
 
@@ -103,6 +104,7 @@ def with_monitors(
             zip(["state", *(f"monitor_{i}" for i in range(len(automata)))], origins.T, strict=True)
         ),
         model.action_names,
+        model.precision,
     )
 
 
@@ -127,38 +129,30 @@ def _reachable(nodes: np.ndarray, starts: np.ndarray, edges: Callable[..., Any])
 
 
 class _JointMonitor:
-    """All automata as one table over the letters that the model has.
-
-    A model has no clock, and so no `timeout`. Each joint state therefore also records the verdicts
-    that its last letter would have given, had it fallen on the horizon.
-    """
+    """All automata as one table over the letters that the model has."""
 
     def __init__(self, model: ExplicitModel, automata: Sequence[Automaton]) -> None:
         letters = self._read_letters(model, {atom for a in automata for atom in a.atoms})
-        start = (0,) * len(automata), tuple(automaton.accepting[0] for automaton in automata)
+        start = (0,) * len(automata)
         numbers, table = {start: 0}, []
-        for states, _ in (found := [start]):
+        for states in (found := [start]):
             if len(found) * len(letters) > _MAX_MONITOR_STEPS:
                 raise ModelError(
                     f"The monitors reach over {len(found):,} joint states on the model's "
                     f"{len(letters):,} different labellings. Use smaller formulas."
                 )
-            pairs = list(zip(automata, states, strict=True))
-            for usual, last in letters:
-                after = tuple(a.step(q, usual) for a, q in pairs)
-                key = after, tuple(a.accepting[a.step(q, last)] for a, q in pairs)
-                if key not in numbers:
-                    numbers[key] = len(found)
-                    found.append(key)
-                table.append(numbers[key])
+            for letter in letters:
+                after = tuple(a.step(q, letter) for a, q in zip(automata, states, strict=True))
+                if after not in numbers:
+                    numbers[after] = len(found)
+                    found.append(after)
+                table.append(numbers[after])
 
-        self.next = np.reshape(table, (len(found), len(letters)))
-        self.states, self.verdicts = (np.array(column) for column in zip(*found, strict=True))
+        self.next, self.states = np.reshape(table, (len(found), len(letters))), np.array(found)
         by_automaton = list(zip(automata, self.states.T, strict=True))
-        accepting = np.transpose([np.take(a.accepting, q) for a, q in by_automaton])
-        sinks = np.transpose([np.take(a.sinks, q) for a, q in by_automaton])
-        self.settled = (sinks & (accepting == self.verdicts)).all(axis=1)
-        self.ends, self.end = np.unique(accepting, axis=0, return_inverse=True)
+        self.verdicts = np.transpose([np.take(a.accepting, q) for a, q in by_automaton])
+        self.settled = np.all([np.take(a.sinks, q) for a, q in by_automaton], axis=0)
+        self.ends, self.end = np.unique(self.verdicts, axis=0, return_inverse=True)
 
     def possible_nodes(self, settle: bool) -> np.ndarray:
         """Each state with the joint states that its letter can lead to."""
@@ -171,24 +165,14 @@ class _JointMonitor:
                 raise ModelError("The product with the monitors has too many states.")
         return np.concatenate(nodes)
 
-    def _read_letters(
-        self, model: ExplicitModel, atoms: set[str]
-    ) -> list[tuple[set[str], set[str]]]:
-        """Number the states' labellings. Each is given as before the horizon, and as on it."""
-        is_game = isinstance(model, GameModel)
+    def _read_letters(self, model: ExplicitModel, atoms: set[str]) -> list[set[str]]:
+        """Number the states' labellings."""
         columns = {name: column for name, column in model.atoms.items() if name in atoms}
-        terminal = (
-            model.terminal if isinstance(model, GameModel) else np.zeros(model.n_states, bool)
-        )
-        self.letters = terminal.astype(np.int64)
+        for atom in sorted(atoms - columns.keys()):
+            raise ModelError(f"The model has no label '{atom}'. {suggest(atom, model.atoms)}")
+        self.letters = np.zeros(model.n_states, np.int64)
         for column in columns.values():
             codes = 2 * self.letters + column
             self.letters = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
         _, examples, self.letters = np.unique(self.letters, return_index=True, return_inverse=True)
-
-        def letter(state: int, timeout: bool) -> set[str]:
-            own = {name for name, column in columns.items() if column[state]}
-            supplied = lifecycle_atoms(terminal[state], timeout) if is_game else set()
-            return own | (supplied - columns.keys())  # a model file may have its own `timeout`
-
-        return [(letter(state, False), letter(state, True)) for state in examples]
+        return [{name for name, column in columns.items() if column[state]} for state in examples]

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from jaxmarl_ltl.logic import Formula, compile_formula, parse_formula
 from jaxmarl_ltl.logic.fragments import cosafe_forms
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.model import ExplicitModel
+from jaxmarl_ltl.models.precision import rounding_slack
 from jaxmarl_ltl.models.products import with_monitors
 from jaxmarl_ltl.models.solvers import unbounded
 from jaxmarl_ltl.models.solvers.bounded import Induction
@@ -28,12 +29,31 @@ Horizon = Annotated[int, Between(0, 2**31 - 1)]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    """Bounds on the optimal value of each state of `model`, which hold despite rounding."""
+    """Bounds on the optimal value of each state of `model`, which hold despite rounding.
+
+    Where agents cannot see the state, the optimum is not known. One bound is then `attained` by
+    a policy on their observations, and the other needs the sight of everything.
+    """
 
     model: ExplicitModel
     state_lower: np.ndarray
     state_upper: np.ndarray
     _policy: Callable[[], np.ndarray]
+    attained: Literal["lower", "upper"] | None = None
+
+    @classmethod
+    def of_probabilities(
+        cls,
+        model: ExplicitModel,
+        steps: int,
+        lower: np.ndarray,
+        upper: np.ndarray,
+        policy: Callable[[], np.ndarray],
+    ) -> Self:
+        """With the bounds widened to what the model's own probabilities allow."""
+        # The draw of the start is one more step.
+        below, above = (rounding_slack(x, model.precision, steps + 1) for x in (lower, upper))
+        return cls(model, (lower - below).clip(0, 1), (upper + above).clip(0, 1), policy)
 
     def __repr__(self) -> str:
         return f"Solution(lower={self.lower!r}, upper={self.upper!r})"
@@ -49,7 +69,8 @@ class Solution:
 
     @property
     def value(self) -> float:
-        return (self.lower + self.upper) / 2
+        """The middle of the bounds, or the one that is `attained`."""
+        return getattr(self, self.attained) if self.attained else (self.lower + self.upper) / 2
 
     @cached_property
     def policy(self) -> np.ndarray:
@@ -173,8 +194,7 @@ def probability_at(
     induction = Induction(
         Nature(model.transitions), steps, 1.0 * wanted, stopped, maximise, hostile
     )
-    lower, upper = induction.bounds()
-    return Solution(model, lower.clip(0, 1), upper.clip(0, 1), induction.policy)
+    return Solution.of_probabilities(model, steps, *induction.bounds(), induction.policy)
 
 
 def _is_hostile(nature: Attitude) -> bool:

@@ -1,23 +1,26 @@
 """Finding a state among those of an enumeration, on the device."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, UInt32
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._batching import for_each, lookup
 from jaxmarl_ltl.envs import Environment
-from jaxmarl_ltl.models.enumeration import enumerate_env
+from jaxmarl_ltl.envs.caching import remembered
+from jaxmarl_ltl.envs.state_keys import check_state_key, state_key_of
+from jaxmarl_ltl.models.enumeration import MAX_TRANSITIONS, explore
+
+__all__ = ["find_key", "sorted_state_keys", "state_key_of"]
 
 
-@functools.lru_cache(maxsize=8)
+@remembered(8)
 def sorted_state_keys(env: Environment, max_states: int) -> UInt32[np.ndarray, "states words"]:
-    """Every reachable `state_key` once, in lexicographic order."""
-    with jax.ensure_compile_time_eval():  # a learner's `init` asks while it is being traced
-        states = enumerate_env(env, max_states=max_states).env_states
-        return np.unique(np.asarray(jax.vmap(env.state_key)(states)), axis=0)
+    """The key of every reachable state once, in lexicographic order."""
+    states = explore(env, (max_states, MAX_TRANSITIONS)).env_states
+    if env.provides("state_key"):
+        check_state_key(env, states)
+    return np.unique(for_each(state_key_of(env), states), axis=0)
 
 
 def find_key(keys: UInt32[Array, "states words"], key: UInt32[Array, "words"]) -> Int[Array, ""]:

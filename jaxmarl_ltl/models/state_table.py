@@ -5,6 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmarl_ltl._words import distinct_rows
+
 
 class StateTable:
     """States are numbered in order of first appearance. One example of each is kept."""
@@ -40,17 +42,3 @@ class StateTable:
             return stored
 
         self._rows = rows if self._rows is None else jax.tree.map(extend, self._rows, rows)
-
-
-def distinct_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct row first appears, and which of those each row equals.
-
-    Sorting hashes is many times faster than sorting rows, and the result is checked.
-    """
-    hashes = np.zeros(len(keys), np.uint64)
-    for column in keys.T:
-        hashes = (hashes ^ (hashes >> 29) ^ column) * np.uint64(0x9E3779B97F4A7C15)
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    if not (keys == keys[firsts[groups]]).all():
-        _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    return firsts, groups

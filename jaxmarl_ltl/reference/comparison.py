@@ -67,7 +67,7 @@ def make_reference(source: Game | Environment) -> Any:
         lambda step: step.infos[source.agents[0]]["labels"],
         source.specs,
         safety=source.safety,
-        labels_start=env.labels_its_start,
+        labels_start=env.labels_its_start or (env.provides("initial_labels") and "safety"),
         atoms=env.atoms,
     )
 

@@ -15,7 +15,8 @@ from jaxtyping import Array, Bool
 
 from jaxmarl_ltl._batching import take
 from jaxmarl_ltl._settings import Count, Seed, convert
-from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl.envs import Environment, supports
+from jaxmarl_ltl.envs.state_keys import state_key_of
 from jaxmarl_ltl.errors import UserError, suggest
 from jaxmarl_ltl.experiments.task_files import TaskLike, load_task
 from jaxmarl_ltl.games import Game
@@ -59,9 +60,9 @@ def compare(
     """Play a PettingZoo `ParallelEnv` at random, and print and return its first impossible step.
 
     `ours` is an enumerable environment, or a game or task with one. `to_state(theirs)` gives our
-    state for its present situation; only what `state_key` reads must be right. `labeller` gives
-    the true atoms of a `Transition`, or a dictionary of some atoms' truth. Without it, `labels`
-    in the infos are checked, if there are any. Rewards are the environment's own.
+    state for its present situation; the clock need not be right, nor what a `state_key` leaves out.
+    `labeller` gives the true atoms of a `Transition`, or a dictionary of some atoms' truth. Without
+    it, `labels` in the infos are checked, if there are any. Rewards are the environment's own.
     """
     steps, seed = convert("steps", steps, Count), convert("seed", seed, Seed)
     walk = _Walk(_enumerable(ours), theirs, to_state, labeller, tolerance, seed)
@@ -82,11 +83,7 @@ def _enumerable(source: Game | TaskLike) -> Environment:
     if not isinstance(source, Game | Environment):
         source = load_task(source, overrides={"formula": "true"}).parameters
     env = source.env if isinstance(source, Game) else source
-    if not all(map(env.provides, ["reset_support", "noise_support", "state_key"])):
-        raise UserError(
-            f"{type(env).__name__} cannot be enumerated, so what is possible in it is unknown. It "
-            "needs reset_support, noise_support and state_key."
-        )
+    supports.require_enumerable(env, "So what is possible in it is unknown.")
     return env
 
 
@@ -107,10 +104,10 @@ class _Walk:
         if len(self.agents) != env.num_agents:
             raise UserError(f"One has {len(self.agents)} agents, and the other {env.num_agents}.")
         self.rng, self.steps, self.labelled = np.random.default_rng(seed), 0, False
-        self.key, self.mask = jax.jit(env.state_key), jax.jit(env.action_mask)
+        self.key, self.mask = jax.jit(state_key_of(env)), jax.jit(env.action_mask)
         self.outcomes = jax.jit(functools.partial(_outcomes, env))
-        starts, chances = env.reset_support()
-        self.starts = jax.device_get((starts, jax.vmap(env.state_key)(starts), chances > 0))
+        starts, chances = supports.checked_starts(env)
+        self.starts = starts, np.asarray(jax.vmap(self.key)(starts)), chances > 0
 
     def start(self, episode: int) -> Impossibility | None:
         self.theirs.reset(seed=int(self.rng.integers(2**31)))
@@ -153,7 +150,7 @@ class _Walk:
         for kind, passes, observed, possible in checks:
             if not (left & passes).any():
                 texts = tuple(dict.fromkeys(map(possible, np.flatnonzero(left))))
-                where = self.episode, self.clock, kind, _describe(self.state), actions
+                where = self.episode, self.clock, kind, supports.describe(self.state), actions
                 return Impossibility(*where, observed(), texts)
             left = left & passes
         self.state = take(states, int(left.argmax()))
@@ -167,7 +164,12 @@ class _Walk:
             wanted = type(states).__name__
             raise UserError(f"'to_state' must give a {wanted}, not {mapped!r}.") from None
         same = (keys == np.asarray(self.key(mapped))).all(axis=1)
-        return kind, same, lambda: _describe(mapped), lambda i: _describe(take(states, i))
+        return (
+            kind,
+            same,
+            lambda: supports.describe(mapped),
+            lambda i: supports.describe(take(states, i)),
+        )
 
     def _label_checks(self, seen: Transition, labels: np.ndarray) -> list[tuple[Any, ...]]:
         atoms = self.env.atoms
@@ -194,17 +196,9 @@ def _outcomes(
     noise, chances = env.noise_support(state)
     step = jax.vmap(env.transition, (None, None, 0), axis_size=len(chances))
     states, outcomes = step(state, actions, noise)
-    return states, jax.vmap(env.state_key)(states), outcomes, chances > 0
+    return states, jax.vmap(state_key_of(env))(states), outcomes, chances > 0
 
 
 def _ending(terminated: bool, truncated: bool) -> str:
     """Libraries differ on whether an episode that terminates at the limit is truncated too."""
     return "terminated" if terminated else "truncated" if truncated else "not ended"
-
-
-def _describe(state: Any) -> str:
-    leaves = jax.tree.leaves_with_path(state)
-    return ", ".join(
-        f"{jax.tree_util.keystr(path).lstrip('.') or 'state'}={np.asarray(x).tolist()}"
-        for path, x in leaves
-    )

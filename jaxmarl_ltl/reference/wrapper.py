@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
@@ -37,7 +37,8 @@ class TemporalWrapper(BaseParallelWrapper):
     `infos` gain `labels`, `native_reward` and on the last step `satisfied`.
 
     With `safety` templates they gain `violation` too, which is true once in an unsafe episode.
-    Without `specs`, the game's own rewards stand. `labels_start` makes the reset a letter.
+    Without `specs`, the game's own rewards stand. `labels_start` makes the reset a letter; with
+    "safety", for the safety formulas alone.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class TemporalWrapper(BaseParallelWrapper):
         specs: Sequence[SpecPair] = (),
         *,
         safety: Sequence[str] = (),
-        labels_start: bool = False,
+        labels_start: bool | Literal["safety"] = False,
         atoms: Collection[str] | None = None,
         horizon: int | None = None,
     ) -> None:
@@ -83,13 +84,14 @@ class TemporalWrapper(BaseParallelWrapper):
         if self._labels_start:
             added = self._read(Transition(self.env, {}, observations, {}, infos, 0, False, False))
             infos = {agent: {**infos.get(agent, {}), **added} for agent in self.agents}
+            self.trace = [] if self._labels_start == "safety" else self.trace
         return observations, infos
 
     def step(self, actions: dict[Any, Any]) -> tuple[dict, dict, dict, dict, dict]:
         if not self.agents:
             raise UserError("No episode is in progress. Call reset() first.")
         observations, native, terminations, truncations, infos = self.env.step(actions)
-        step = len(self.trace) + 1 - self._labels_start
+        step = len(self.trace) + 1 - (self._labels_start is True)
         timeout = step == self._horizon or any(truncations.values())
         terminated = any(terminations.values()) or not (timeout or self.env.agents)
         done = terminated or timeout

@@ -1,4 +1,4 @@
-"""A safety game as arrays. Chance is an adversary, and there is no clock."""
+"""A safety game as arrays. Chance is an adversary, and play need never end."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt32
 
-from jaxmarl_ltl.models.enumeration import GameModel, joint_actions
+from jaxmarl_ltl.models.enumeration import team_rewards
+from jaxmarl_ltl.models.game_model import GameModel, joint_actions
 from jaxmarl_ltl.models.sparse import ModelError, owners
 
 NOT_OFFERED = -1
@@ -24,7 +25,8 @@ class Stakes:
 
     start_chances: Float[np.ndarray, "starts"]
     chances: Float[np.ndarray, "states joint_actions branches"]
-    team_rewards: Float[np.ndarray, "states joint_actions"]
+    team_rewards: Float[np.ndarray, "periods states joint_actions"]
+    periods: Int[np.ndarray, "steps"] | None = None  # if the rewards change with the step
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +60,15 @@ class Arena:
         successors[chosen] = function.successors[starts[:-1], None]
         successors[entries], chances[entries] = function.successors, function.values
         successors[model.terminal] = NOT_OFFERED
-        rewards = np.zeros(shape[:2])
-        rewards[chosen] = sum(reward.at(*chosen) for reward in model.rewards.values())
 
         ended = model.terminal.copy()
         for atom in model.stop_at:
             ended &= ~model.labels[atom]
         first, first_chances = model.initial.support()
         return cls(
-            *(env.num_agents, env.num_actions, successors, first, model.atoms, ended, keys),
-            reads_start=env.labels_its_start,
-            stakes=Stakes(first_chances, chances, rewards),
+            *(env.num_agents, env.num_actions, successors, first, model.labels, ended, keys),
+            reads_start=env.provides("initial_labels"),
+            stakes=_stakes(model, first_chances, chances),
         )
 
     def __len__(self) -> int:
@@ -86,6 +86,18 @@ class Arena:
     def legal(self) -> Bool[np.ndarray, "states agents actions"]:
         plays = self.parts[:, :, None] == np.arange(self.num_actions)
         return np.tensordot(self.offered.astype(np.float32), plays, axes=1) > 0
+
+
+def _stakes(model: GameModel, start_chances: np.ndarray, chances: np.ndarray) -> Stakes | None:
+    if not model.pays:
+        affordable = chances.size * model.timing.rewards.sum() <= MAX_ENTRIES
+        return Stakes(start_chances, chances, *team_rewards(model)) if affordable else None
+    rewards, chosen = (
+        np.zeros(chances.shape[:2]),
+        (model.transitions.states, model.transitions.actions),
+    )
+    rewards[chosen] = sum(reward.at(*chosen) for reward in model.rewards.values())
+    return Stakes(start_chances, chances, rewards[None])
 
 
 def padded(successors: Sequence[Sequence[Sequence[int]]]) -> np.ndarray:

@@ -23,8 +23,9 @@ def check_controllers(
 ) -> None:
     """Visit all that can happen while the controllers are obeyed and other agents do anything.
 
-    Each visit must have an entry in every controller, leave some action and no illegal one, and
-    break no formula. `seats` are the arena's agents, and `keys` the controllers' states.
+    No visit may break a formula. Until the episode ends, each must have an entry in every
+    controller, and leave some action and no illegal one. `seats` are the arena's agents, and `keys`
+    the controllers' states.
     """
     number = {key.tobytes(): i for i, key in enumerate(keys)}
     known = np.array([number.get(key.tobytes(), len(keys)) for key in arena.keys])
@@ -46,7 +47,8 @@ def check_controllers(
         allowed = arena.offered[states]
         for controller, table, own in zip(controllers, entries, memories, strict=True):
             found = table[own, states]
-            _require(found >= 0, "play can reach a state that has no mask", depth)
+            covered = (found >= 0) | arena.ended[states]
+            _require(covered, "play can reach a state that has no mask", depth)
             own[:], masks = controller.entries[found, 2:].T
             places = [seats.index(agent) for agent in controller.agents]
             allowed = allowed & _permitted(arena, states, controller, places, masks, depth)

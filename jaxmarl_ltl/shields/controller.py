@@ -30,7 +30,7 @@ class Controller:
     def renumbered(self, new_states: Int[np.ndarray, "states"]) -> "Controller":
         entries = self.entries.copy()
         entries[:, 1] = new_states[entries[:, 1]]
-        return dataclasses.replace(self, entries=entries[np.lexsort(entries.T[::-1])])
+        return dataclasses.replace(self, entries=_distinct(entries))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -54,6 +54,12 @@ class Controller:
         if each.shape[1] != len(agents) or (joint is not None and len(joint) != len(each)):
             raise ValueError("the masks do not fit the agents")
         return cls(agents, entries, each, joint)
+
+
+def _distinct(entries: np.ndarray) -> np.ndarray:
+    """Sorted. States that differ only in how the horizon would label them have the same entries."""
+    codes = entries[:, 0].astype(np.int64) << 32 | entries[:, 1]
+    return entries[np.unique(codes, return_index=True)[1]]
 
 
 def _listed(masks: np.ndarray) -> list[list[int]]:

@@ -4,9 +4,9 @@ import contextlib
 import statistics
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
+from jaxmarl_ltl._batching import for_each
 from jaxmarl_ltl.models.sparse import ModelError
 from jaxmarl_ltl.shields.abstractions import Abstraction, Exact, view_of, whole_platoon
 from jaxmarl_ltl.shields.board import Board
@@ -75,6 +75,6 @@ def _seen_as(whole: Abstraction, view: Abstraction) -> np.ndarray:
     if view == whole:
         return np.arange(len(whole.arena()))
     assert isinstance(whole, Exact)
-    keys = jax.jit(jax.vmap(view.key))(whole.model().env_states, None, whole.arena().ended)
+    keys = for_each(view.key, whole.model().env_states, None, whole.arena().ended)
     numbers = {key.tobytes(): i for i, key in enumerate(view.arena().keys)}
-    return np.array([numbers.get(key.tobytes(), -1) for key in np.asarray(keys)])
+    return np.array([numbers.get(key.tobytes(), -1) for key in keys])

@@ -46,6 +46,10 @@ def together(obligations: Obligations) -> tuple[str, ...]:
     return tuple(sorted({formula for own in obligations for formula in own}))
 
 
+def atoms_of(formulas: Iterable[str]) -> frozenset[str]:
+    return frozenset(atom for formula in formulas for atom in parse_formula(formula).atoms)
+
+
 def name_of(obligations: Obligations) -> str:
     return hashlib.sha256("\n".join(together(obligations)).encode()).hexdigest()[:8]
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 from scipy.sparse import csr_array
 
-from jaxmarl_ltl.models.state_table import distinct_rows
+from jaxmarl_ltl._words import distinct_rows
 from jaxmarl_ltl.shields.controller import Controller
 from jaxmarl_ltl.shields.product import Allowed, Product
 from jaxmarl_ltl.shields.rectangles import choose_rectangles, combinations
@@ -67,7 +67,7 @@ class Plan:
             return None
         nodes, actions = np.nonzero(self.allowed & self.reached[:, None])
         chosen = product.states[nodes], actions
-        targets, rewards = product.targets[nodes, actions], stakes.team_rewards[chosen]
+        targets, rewards = product.targets[nodes, actions], stakes.team_rewards[:, *chosen]
         rows = np.arange(len(nodes) + 1) * targets.shape[1]
         shape = len(nodes), len(product)
         moves = csr_array((stakes.chances[chosen].ravel(), targets.ravel(), rows), shape)
@@ -75,9 +75,10 @@ class Plan:
 
         choosers, firsts = np.unique(nodes, return_index=True)
         values = np.zeros(len(product))
-        for _ in range(horizon):
-            best = np.maximum.reduceat(rewards + moves @ values, firsts)
-            if (best == values[choosers]).all():
+        for step in reversed(range(horizon)):
+            period = 0 if stakes.periods is None else stakes.periods[step]
+            best = np.maximum.reduceat(rewards[period] + moves @ values, firsts)
+            if not period and (best == values[choosers]).all():
                 break
             values[choosers] = best
         return float(stakes.start_chances @ values[product.starts])

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from jaxtyping import Bool
 
-from jaxmarl_ltl.models.enumeration import joint_actions
+from jaxmarl_ltl.models.game_model import joint_actions
 from jaxmarl_ltl.models.state_table import distinct_rows
 
 Rectangle = tuple[tuple[int, ...], ...]

@@ -6,25 +6,30 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
+import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxmarl_ltl.envs import Environment, Outcome
+from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.envs.cooking_zoo import CookingZoo
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.envs.fingerprints import has_rules_of
+from jaxmarl_ltl.envs.state_keys import Identity
+from jaxmarl_ltl.errors import check_format, located
 from jaxmarl_ltl.games.masks import Masks, MaskSource
-from jaxmarl_ltl.shields.abstractions import Abstraction, abstractions
+from jaxmarl_ltl.shields.abstractions import Abstraction, Exact, abstractions
 from jaxmarl_ltl.shields.checker import CertificateError, check_controllers
 from jaxmarl_ltl.shields.controller import Controller
 from jaxmarl_ltl.shields.look_ahead import LookAhead
-from jaxmarl_ltl.shields.obligations import conjuncts, monitor, not_entailed, together
+from jaxmarl_ltl.shields.obligations import atoms_of, conjuncts, monitor, not_entailed, together
 from jaxmarl_ltl.shields.profile import Profile, SearchSummary
 from jaxmarl_ltl.shields.settings import ShieldSettings
 from jaxmarl_ltl.shields.tables import TableMasks
 
-FORMAT = 1
+FORMAT = 2
+_IGNORED_IN_FORMAT_1 = ("timeout", "terminal", "stochastic_termination")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +46,7 @@ class Shield(MaskSource):
     states: int | None = None  # of the model, if there is one
     search: SearchSummary | None = None
     keys: np.ndarray | None = None  # of the states that the controllers know, sorted
+    identity: Identity | None = None  # from which those come, on an exact model
 
     def __repr__(self) -> str:
         return f"Shield({self.kind}, {self.abstraction} model, {self.num_profiles} profiles)"
@@ -57,7 +63,18 @@ class Shield(MaskSource):
 
     @property
     def abstraction(self) -> str:
-        return "look-ahead" if isinstance(self.env, CookingZoo) else self._views[0].name
+        return "look-ahead" if self.looks_ahead else self.views[0].name
+
+    @cached_property
+    def looks_ahead(self) -> bool:
+        return has_rules_of(self.env, CookingZoo)
+
+    @cached_property
+    def views(self) -> Sequence[Abstraction]:
+        promised = (formula for p in self.profiles for formula in together(p.obligations))
+        return abstractions(
+            self.env, self.settings, atoms_of([*self.safety, *promised]), self.identity
+        )
 
     @property
     def best_return(self) -> float | None:
@@ -86,8 +103,19 @@ class Shield(MaskSource):
     def features(self, memory: Any) -> Float[Array, "features"]:
         return self._source.features(memory)
 
+    def check_fits(self, env: Environment, safety: tuple[str, ...]) -> None:
+        _check_fits(self, env, safety)
+
     def verify(self) -> None:
-        """Raise `CertificateError` unless every profile keeps its obligations and `safety`."""
+        """Raise `CertificateError` unless every profile keeps its obligations and `safety`.
+
+        No game starts under a shield before this has passed.
+        """
+        with jax.core.eval_context():
+            _ = self._verified
+
+    @cached_property
+    def _verified(self) -> None:
         demands = conjuncts(self.safety, self.env)
         if isinstance(self._source, LookAhead):
             self._source.check_start()
@@ -124,17 +152,14 @@ class Shield(MaskSource):
             "env_version": self.env.version,
             "settings": dataclasses.asdict(self.settings),
             **summary,
+            "identity": self.identity and dataclasses.asdict(self.identity),
             "keys": None if self.keys is None else self.keys.tolist(),
         }
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any], env: Environment) -> "Shield":
-        """It is not verified. A damaged one raises whatever its damage leads to."""
-        if fields["format"] != FORMAT:
-            raise UserError(
-                f"it has format {fields['format']}, and this release reads {FORMAT}. "
-                "Upgrade jaxmarl-ltl."
-            )
+        """It is verified when first used. A damaged one raises whatever its damage leads to."""
+        check_format(fields["format"], FORMAT)
         keys = None if fields["keys"] is None else np.array(fields["keys"], np.uint32)
         if keys is not None and not np.array_equal(keys, np.unique(keys, axis=0)):
             raise ValueError("the keys are not sorted")
@@ -148,14 +173,15 @@ class Shield(MaskSource):
         settings = ShieldSettings.from_mapping(fields["settings"])
         search = fields["search"] and SearchSummary(**fields["search"])
         safety = tuple(fields["safety"])
-        shield = cls(env, safety, settings, tuple(profiles), fields["states"], search, keys)
+        tables = fields["states"], search, keys, _identity(fields, env)
+        shield = cls(env, safety, settings, tuple(profiles), *tables)
         _ = shield._source, shield.profiles[0]  # so that any damage shows now
         return shield
 
     def _check(self, controllers: Sequence[Controller], formulas: Sequence[str]) -> None:
         assert self.keys is not None
         unchecked = {formula: monitor(formula) for formula in formulas}
-        for view in self._views:
+        for view in self.views:
             arena = view.arena()
             if own := [c for c in controllers if c.agents[0] in view.seats]:
                 tracked = [f for f, m in unchecked.items() if set(m.atoms) <= set(arena.labels)]
@@ -172,16 +198,47 @@ class Shield(MaskSource):
         return own
 
     @cached_property
-    def _views(self) -> Sequence[Abstraction]:
-        return abstractions(self.env, self.settings)
-
-    @cached_property
     def _source(self) -> MaskSource:
-        if isinstance(self.env, CookingZoo):
-            return LookAhead(self.env, [p.obligations for p in self.profiles], self.kind == "joint")
+        if self.looks_ahead:
+            promises = [profile.obligations for profile in self.profiles]
+            return LookAhead(cast(CookingZoo, self.env), promises, self.kind == "joint")
         assert self.keys is not None
-        return TableMasks(self._views, self.keys, [self._controllers(p) for p in self.profiles])
+        return TableMasks(self.views, self.keys, [self._controllers(p) for p in self.profiles])
 
     @cached_property
-    def _fingerprint(self) -> bytes:
-        return hashlib.sha256(f"{self.env}{json.dumps(self.to_json())}".encode()).digest()
+    def _fingerprint(self) -> tuple[Environment, bytes]:
+        return self.env, hashlib.sha256(json.dumps(self.to_json()).encode()).digest()
+
+
+def _identity(fields: Mapping[str, Any], env: Environment) -> Identity | None:
+    if fields["abstraction"] != Exact.name:
+        return None
+    if fields["format"] == 1:
+        return Identity(None, tuple(a for a in env.atoms if a in _IGNORED_IN_FORMAT_1))
+    names, ignored = fields["identity"]["fields"], fields["identity"]["ignored"]
+    return Identity(None if names is None else tuple(names), tuple(ignored))
+
+
+@remembered(64)
+def _check_fits(shield: Shield, env: Environment, safety: tuple[str, ...]) -> None:
+    own = shield.env
+    if type(env) is not type(own):
+        raise CertificateError(f"The shield is for {type(own).__name__}, not {type(env).__name__}.")
+    if (rules := env.with_view_of(own)) != own:
+        if own.horizon == env.horizon or own.with_horizon(env.horizon) != rules:
+            raise CertificateError(f"The shield is for other rules: {_difference(own, rules)}.")
+        with located(f"With a horizon of {env.horizon}"):
+            dataclasses.replace(shield, env=rules).verify()
+    if set(safety) <= set(shield.safety):
+        return
+    if missing := not_entailed(conjuncts(shield.safety, own), conjuncts(safety, own)):
+        raise CertificateError(
+            f"The shield keeps {' and '.join(shield.safety)}, which does not ensure {missing[0]}. "
+            "Solve one for this formula, with jl.make(..., shield=KIND)."
+        )
+
+
+def _difference(own: Environment, other: Environment) -> str:
+    changed = [name for name in own.names() if getattr(own, name) != getattr(other, name)]
+    pairs = (f"'{x}' is {getattr(own, x)!r} there and {getattr(other, x)!r} here" for x in changed)
+    return next(pairs, "the parameters differ")

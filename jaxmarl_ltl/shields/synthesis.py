@@ -1,16 +1,16 @@
 """From a safety formula to a verified shield."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxmarl_ltl.envs import Environment
-from jaxmarl_ltl.envs.cooking_zoo import CookingZoo
+from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.errors import UserError, located
 from jaxmarl_ltl.games.safety import safety_formulas
-from jaxmarl_ltl.shields.abstractions import abstractions
+from jaxmarl_ltl.shields.abstractions import Exact
 from jaxmarl_ltl.shields.board import Board
 from jaxmarl_ltl.shields.contracts import Library
 from jaxmarl_ltl.shields.factorised import factorised_profile
@@ -27,7 +27,7 @@ from jaxmarl_ltl.shields.settings import ShieldSettings
 from jaxmarl_ltl.shields.shield import Shield
 
 
-@functools.lru_cache(maxsize=16)
+@remembered(16)
 def solve_shield(env: Environment, safety: tuple[str, ...], settings: ShieldSettings) -> Shield:
     """Raises `UnrealizableError` if there is none. What it returns has passed the checker."""
     if not safety:
@@ -36,7 +36,7 @@ def solve_shield(env: Environment, safety: tuple[str, ...], settings: ShieldSett
         )
     promises = _promises(env, safety, settings)
     shield = Shield(env, safety_formulas(safety, env), settings, tuple(map(Profile, promises)))
-    if not isinstance(env, CookingZoo):
+    if not shield.looks_ahead:
         shield = _tabulated(shield, promises)
     elif settings.abstraction != "auto":
         raise UserError("CookingZoo's shield looks ahead, and has no 'abstraction' to choose.")
@@ -66,7 +66,7 @@ def _promises(
 
 def _tabulated(draft: Shield, promises: Sequence[Obligations]) -> Shield:
     settings, search = draft.settings, None
-    views = abstractions(draft.env, settings)
+    views = draft.views
     if settings.kind == "factorised":
         profiles = [factorised_profile(views, promises[0], settings)]
     else:
@@ -80,9 +80,9 @@ def _tabulated(draft: Shield, promises: Sequence[Obligations]) -> Shield:
 
     arena = views[0].arena()
     keys, profiles = _only_used_states(arena.keys, profiles)
-    return dataclasses.replace(
-        draft, profiles=tuple(profiles), states=len(arena), search=search, keys=keys
-    )
+    identity = views[0].identity if isinstance(views[0], Exact) else None
+    found: dict[str, Any] = {"states": len(arena), "search": search, "identity": identity}
+    return dataclasses.replace(draft, profiles=tuple(profiles), keys=keys, **found)
 
 
 def _only_used_states(
@@ -90,10 +90,9 @@ def _only_used_states(
 ) -> tuple[np.ndarray, list[Profile]]:
     """Numbered in the order of their keys, which a step can search."""
     used = np.unique(np.concatenate([c.entries[:, 1] for p in profiles for c in p.controllers]))
-    used = used[np.lexsort(keys[used].T[::-1])]
     numbers = np.full(len(keys), -1)
-    numbers[used] = np.arange(len(used))
-    return keys[used], [
+    ordered, numbers[used] = np.unique(keys[used], axis=0, return_inverse=True)
+    return ordered, [
         dataclasses.replace(p, controllers=tuple(c.renumbered(numbers) for c in p.controllers))
         for p in profiles
     ]

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmarl_ltl._batching import lookup
 from jaxmarl_ltl.envs import Outcome
 from jaxmarl_ltl.games.masks import Masks, MaskSource
+from jaxmarl_ltl.models.game_model import start_labels
 from jaxmarl_ltl.models.state_index import find_key
 from jaxmarl_ltl.shields.abstractions import Abstraction, view_of
 from jaxmarl_ltl.shields.controller import Controller
@@ -32,16 +33,17 @@ class TableMasks(MaskSource):
         self._views = [view_of(views, controller.agents[0]) for controller in profiles[0]]
 
     def begin(self, env_state: Any, profile: Int[Array, ""]) -> tuple[Memory, Masks]:
-        env = self._env
-        labelled = env.provides("initial_labels")
-        labels = env.initial_labels(env_state) if labelled else jnp.zeros(len(env.atoms), bool)
+        labels = start_labels(self._env, env_state)
         blank = jnp.zeros(len(self._tables), jnp.int32)
         return self._arrive(blank, profile, env_state, labels, jnp.bool_(False))
 
     def follow(
         self, memory: Memory, env_state: Any, outcome: Outcome, profile: Int[Array, ""]
     ) -> tuple[Memory, Masks]:
-        return self._arrive(memory, profile, env_state, outcome.labels, outcome.terminated)
+        memory, masks = self._arrive(memory, profile, env_state, outcome.labels, outcome.terminated)
+        # The step limit can end an episode in a way that no table lists. Nothing can fail later.
+        over = outcome.done & ~masks.winning
+        return memory, jax.tree.map(lambda allowed: allowed | over, masks)
 
     def features(self, memory: Memory) -> Float[Array, "features"]:
         """A memory that never changes after the start is not worth showing."""

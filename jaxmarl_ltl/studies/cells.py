@@ -4,14 +4,16 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl.envs.fingerprints import Fingerprint
+from jaxmarl_ltl.errors import UserError, check_format
 from jaxmarl_ltl.experiments import runs, storage
 from jaxmarl_ltl.experiments.runs import Run, load_run
-from jaxmarl_ltl.experiments.toml_files import check_format
 
 FORMAT = 1
+_RECORD_FORMAT = 2
 MANIFEST = "study.json"
 Setback = Literal["failed", "unrealizable"]
 Status = Literal["missing", "unfinished", "finished"] | Setback
@@ -47,6 +49,13 @@ class Cell:
         """Once it is trained and evaluated."""
         return load_run(self.path) if runs.is_finished(self.path) else None
 
+    def is_settled_under(self, env: Environment) -> bool:
+        """Finished, or unrealizable under these very rules."""
+        if self.status != "unrealizable":
+            return self.status == "finished"
+        rules = storage.read_json(self._record).get("rules")  # format 1 has none
+        return rules is None or Fingerprint(**rules).matches(Fingerprint.of(env))
+
     @property
     def _record(self) -> Path:
         """Beside the run's folder, which may never have been made."""
@@ -55,13 +64,21 @@ class Cell:
     def _recorded(self, key: str) -> str:
         fields = storage.read_json(self._record)
         with storage.reading(self._record):
-            check_format(fields["format"], FORMAT)
+            check_format(fields["format"], _RECORD_FORMAT)
             return str(fields[key])
 
 
-def record_setback(cell: Cell, status: Setback, error: str, traceback: str | None) -> None:
+def record_setback(
+    cell: Cell, status: Setback, error: str, traceback: str | None, rules: Fingerprint | None = None
+) -> None:
     cell.path.parent.mkdir(parents=True, exist_ok=True)
-    fields = {"format": FORMAT, "status": status, "error": error, "traceback": traceback}
+    fields: dict[str, Any] = {
+        "format": _RECORD_FORMAT,
+        "status": status,
+        "error": error,
+        "traceback": traceback,
+    }
+    fields["rules"] = rules and vars(rules)
     storage.write_json(cell._record, fields)
 
 

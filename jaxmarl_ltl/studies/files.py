@@ -14,11 +14,12 @@ from jaxmarl_ltl.errors import UserError, located, resolve_name
 from jaxmarl_ltl.experiments import equilibria, own_envs
 from jaxmarl_ltl.experiments.driver import chosen_seeds
 from jaxmarl_ltl.experiments.equilibria import SearchSettings
-from jaxmarl_ltl.experiments.task import Task, unused_sections
-from jaxmarl_ltl.experiments.task_files import is_only_in, is_path, load_task
+from jaxmarl_ltl.experiments.task import Task
+from jaxmarl_ltl.experiments.task_files import is_only_in, is_path, is_read_by, load_task
 from jaxmarl_ltl.experiments.toml_files import check_format, flattened, read_toml, table
 from jaxmarl_ltl.games import Game
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners.settings import BANDIT_SETTINGS
 from jaxmarl_ltl.studies.rankings import RankSettings
 
 FORMAT = 1
@@ -131,9 +132,15 @@ def _plans(group: Group, folder: Path) -> Iterator[Plan]:
 
 
 def _read_by(algorithm: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    shielded = ALGORITHMS[algorithm].shield or settings.keys() & {"shield", "shield.kind", "kind"}
-    ignored = unused_sections(algorithm) | (set() if shielded else {"shield"})
-    return {k: v for k, v in settings.items() if not any(is_only_in(s, k) for s in ignored)}
+    named = next((settings[k] for k in ("shield", "shield.kind", "kind") if k in settings), None)
+    shield = ALGORITHMS[algorithm].shield or named
+
+    def applies(key: str) -> bool:
+        if key.rpartition(".")[2] in BANDIT_SETTINGS and str(shield).lower() != "contract":
+            return False
+        return is_read_by(algorithm, key) and bool(shield or not is_only_in("shield", key))
+
+    return {key: value for key, value in settings.items() if applies(key)}
 
 
 def _deviations(given: dict[str, Any], plans: tuple[Plan, ...]) -> Deviations:

@@ -150,6 +150,7 @@ def _read(path: Path) -> Ranking:
 def _fingerprint(entered: Entrants) -> str:
     members = {
         name: [training_settings(seeds[0].run), [own.seed for own in seeds]]
+        + [own.run.rules.rules + own.run.rules.view for own in seeds if own.run.rules]
         for name, seeds in entered.items()
     }
     return storage.fingerprint(members)[:12]

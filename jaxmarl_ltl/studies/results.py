@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.envs.fingerprints import Fingerprint
+from jaxmarl_ltl.errors import UserError, check_format
 from jaxmarl_ltl.experiments import equilibria, runs, storage
 from jaxmarl_ltl.experiments.runs import Run
 from jaxmarl_ltl.experiments.tables import game_rules
-from jaxmarl_ltl.experiments.toml_files import check_format
 from jaxmarl_ltl.games import Game
 from jaxmarl_ltl.studies import cells
 
@@ -26,6 +26,7 @@ class Exploitability(NamedTuple):
 
     method: str
     nashconv: float
+    lower: float
     upper: float
     best_response: tuple[float, ...]
     warnings: tuple[str, ...]
@@ -159,7 +160,7 @@ def _exploitabilities(folder: Path) -> dict[int, Exploitability]:
         with storage.reading(path):
             check_format(report["format"], equilibria.FORMAT)
             for entry in report["seeds"]:
-                figures = float(entry["nashconv"]), float(entry["upper"])
+                figures = float(entry["nashconv"]), float(entry["lower"]), float(entry["upper"])
                 lists = tuple(entry["best_response"]), tuple(entry["warnings"])
                 found.append((entry["seed"], Exploitability(report["method"], *figures, *lists)))
     return dict(sorted(found, key=lambda pair: (pair[1].method == "exact", pair[1].nashconv)))
@@ -169,7 +170,8 @@ def _by_game(seeds: Sequence[SeedResult]) -> tuple[TaskResults, ...]:
     tasks = []
     for named in _grouped(seeds, lambda own: own.run.task.name):
         games = _grouped(named, lambda own: json.dumps(game_rules(own.run), default=str))
-        titles = _labels(named[0].run.task.name, [game_rules(game[0].run) for game in games])
+        games = [same for game in games for same in _by_rules(game, views=False)]
+        titles = _labels(named[0].run.task.name, _told_apart(games, game_rules, "rules"))
         tasks += [TaskResults(t, _variants(game)) for t, game in zip(titles, games, strict=True)]
     return tuple(tasks)
 
@@ -178,14 +180,37 @@ def _variants(seeds: Sequence[SeedResult]) -> tuple[Variant, ...]:
     variants = []
     for named in _grouped(seeds, lambda own: own.run.algorithm):
         alike = _grouped(named, lambda own: json.dumps(training_settings(own.run), default=str))
+        alike = [same for own in alike for same in _by_rules(own, views=True)]
         telling = [{"preset": same[0].run.task.preset or "none"} for same in alike]
         if len({own["preset"] for own in telling}) < len(alike):
-            telling = [training_settings(same[0].run) for same in alike]
+            telling = _told_apart(alike, training_settings, "view")
         for label, same in zip(_labels(named[0].run.algorithm, telling), alike, strict=True):
             copies = _grouped(same, lambda own: own.seed)  # which count once
             kept = [max(own, key=_evidence) for own in copies]
             variants.append(Variant(label, tuple(sorted(kept, key=lambda own: own.seed))))
     return tuple(variants)
+
+
+def _by_rules(seeds: Sequence[SeedResult], views: bool) -> list[list[SeedResult]]:
+    """Runs without a fingerprint join the others only if those all had the same rules."""
+    groups: dict[Fingerprint, list[SeedResult]] = {}
+    for own in seeds:
+        if rules := own.run.rules:
+            known = next((other for other in groups if other.matches(rules, views)), rules)
+            groups.setdefault(known, []).append(own)
+    unknown = [own for own in seeds if own.run.rules is None]
+    return [list(seeds)] if len(groups) < 2 else list(filter(None, [unknown, *groups.values()]))
+
+
+def _told_apart(
+    groups: Sequence[Sequence[SeedResult]], settings: Callable[[Run], dict[str, Any]], digest: str
+) -> list[dict[str, Any]]:
+    """Each group's settings, and if those do not suffice, that part of its fingerprint."""
+    found = [settings(group[0].run) for group in groups]
+    if len({json.dumps(own, default=str) for own in found}) == len(found):
+        return found
+    marks = (getattr(group[0].run.rules, digest, "unknown")[:7] for group in groups)
+    return [{digest: mark} | own for mark, own in zip(marks, found, strict=True)]
 
 
 def _evidence(own: SeedResult) -> tuple[bool, int]:

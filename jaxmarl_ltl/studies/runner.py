@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from jaxmarl_ltl.envs.fingerprints import Fingerprint
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.experiments import equilibria, runs, storage
 from jaxmarl_ltl.experiments.driver import complete_runs, plan_run
@@ -73,7 +74,7 @@ def conduct(
     cells.write_manifest(folder, study.name, study.description, list(planned))
     for number, cell in enumerate(mine, start=1):
         title = f"Cell {number} of {len(mine)}: {cell.task}, {cell.algorithm}"
-        if cell.status in ("finished", "unrealizable"):
+        if cell.is_settled_under(planned[cell].task.parameters):
             observer.stage(f"{title}, is already {cell.status}")
         else:
             observer.stage(title)
@@ -114,7 +115,8 @@ def _attempt(
     except storage.Busy:
         observer.stage("Left to the process that is working on it")
     except UnrealizableError as error:
-        cells.record_setback(cell, "unrealizable", str(error), None)
+        rules = Fingerprint.of(plan.task.parameters)
+        cells.record_setback(cell, "unrealizable", str(error), None, rules)
         observer.stage("No such shield exists")
     except Exception as error:  # a user's environment or the device may raise anything
         explained = isinstance(error, UserError)

@@ -95,6 +95,7 @@ def satisfaction(task: TaskResults) -> Table:
     rows: list[Row] = []
     for variant in task.variants:
         seeds, searched = variant.seeds, _searched(variant)
+        randomly = [own.random_play.certificate() for own in seeds]
         for i, spec in enumerate(variant.run.game.specs):
             shares = [own.result.satisfaction[i] for own in seeds]
             passed = sum(own.result.certificate().passed[i] for own in seeds)
@@ -105,16 +106,20 @@ def satisfaction(task: TaskResults) -> Table:
                 | {"random play": _mean(own.random_play.satisfaction[i] for own in seeds)}
                 | {"threshold": f"{spec.comparator} {spec.threshold:g}"}
                 | {"certified": f"{passed} of {len(seeds)}"}
+                | {"random play certified": _passes(c.passed[i] for c in randomly)}
             )
     searches = {variant.label: _searched(variant) for variant in task.variants}
     notes = ["Means over seeds, with the least and the most satisfaction of any."]
     if not any(searches.values()):
         notes.append("NashConv has not been measured.")
-    if any(own.method == "learned" for found in searches.values() for own in found):
-        notes.append("A learned NashConv is a lower bound: only 'at most' rules deviations out.")
+    if any(own.method != "exact" for found in searches.values() for own in found):
+        notes.append(
+            "Where it is not exact, NashConv is the gain that was found. The true one is between "
+            "'at least' and 'at most'."
+        )
     for label, found in searches.items():
         notes += [f"{label}: {w}" for w in dict.fromkeys(w for own in found for w in own.warnings)]
-    return Table("Satisfaction", rows, " ".join(notes), shared=4)
+    return Table("Satisfaction", rows, " ".join(notes), shared=5)
 
 
 def safety(task: TaskResults) -> Table:
@@ -129,6 +134,10 @@ def safety(task: TaskResults) -> Table:
             "best possible": None,
             "violations in training": None,
             "unsafe share": _mean(own.violations / own.episodes for own in results),
+            "unsafe at most": max(own.violation_interval.upper for own in results),
+            "limit": None,
+            "certified": None,
+            "random play certified": None,
             "masked share": _mean(own.masked_share for own in results),
         }
 
@@ -141,13 +150,15 @@ def safety(task: TaskResults) -> Table:
             row(variant.label, [own.result for own in seeds])
             | {"shield": shield.kind if shield else "none", "best possible": best}
             # Upwards, so that a single violation never reads as none.
-            | {"violations in training": int(np.ceil(violations or 0))}
+            | {"violations in training": None if violations is None else int(np.ceil(violations))}
+            | _limit(variant)
         )
     unshielded = [v.seeds[0].random_play for v in task.variants if not v.run.shield]
     rows += [row("random play", unshielded[:1]) | {"shield": "none"}] if unshielded else []
     note = (
         "Means over seeds. Violations count episodes. The unsafe share is of evaluation episodes, "
-        "and the masked share of legal actions."
+        "and 'at most' the highest end of any seed's interval. The masked share is of legal "
+        "actions."
     )
     return Table("Safety", rows, note, digits=4 if _has_rare_violations(rows) else 3)
 
@@ -203,14 +214,27 @@ def _searched(variant: Variant) -> list[Any]:
 def _nashconv(variant: Variant) -> Row:
     found, count = _searched(variant), len(variant.seeds)
     exact = all(own.method == "exact" for own in found)
-    method = ("exact" if exact else "learned") + f", {len(found)} of {count} seeds" * (
-        len(found) < count
-    )
+    method = " or ".join(dict.fromkeys(own.method for own in found))
+    method += f", {len(found)} of {count} seeds" * (len(found) < count)
     return {
         "NashConv": _mean(own.nashconv for own in found),
         "method": method if found else None,
+        "at least": None if exact else _mean(own.lower for own in found),
         "at most": None if exact else _mean(own.upper for own in found),
     }
+
+
+def _limit(variant: Variant) -> Row:
+    if (limit := variant.run.cost_limit) is None:
+        return {}
+    passed = sum(own.result.certificate().within_limit for own in variant.seeds)
+    randomly = _passes(own.random_play.certificate().within_limit for own in variant.seeds)
+    counted = f"{passed} of {len(variant.seeds)}"
+    return {"limit": f"<= {limit:g}", "certified": counted, "random play certified": randomly}
+
+
+def _passes(verdicts: Iterable[bool]) -> str:
+    return "yes" if any(verdicts) else "no"
 
 
 def _seed_rows(label: str, own: SeedResult) -> list[Row]:

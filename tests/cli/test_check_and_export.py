@@ -63,7 +63,9 @@ def test_storm_reads_an_export_and_gets_the_number_of_check(cli, stormpy, source
     exported = json.loads(cli("export", *source, "--json").out)
     chain = stormpy.build_model_from_drn(exported["path"])
     values = storm_values(stormpy, chain, exported["properties"]["player_0"])
-    assert bounds(cli, *source) == pytest.approx([values[chain.initial_states[0]]] * 2, abs=1e-9)
+    found = json.loads(cli("check", *source, "--json").out)
+    assert found["value"] == pytest.approx(values[chain.initial_states[0]], abs=1e-9)
+    assert found["lower"] < found["value"] < found["upper"] < found["lower"] + 2e-6
 
 
 def test_a_run_on_a_model_file_learns_and_outlives_the_file(cli, maze, tmp_path):
@@ -114,3 +116,23 @@ def test_a_task_file_names_its_model_beside_it(maze, tmp_path):
 def test_mistakes(cli, maze, tmp_path, arguments, message):
     assert message in cli(*shlex.split(arguments), status=2).err
     assert [path.name for path in tmp_path.iterdir()] == ["maze.drn"]
+
+
+FORBIDDEN = ["stag_hunt", "--formula", "F both_stag", "--safety", "G !player_0_stag", "--max"]
+
+
+@pytest.mark.parametrize("more", [[], ["--horizon", "3"], ["--policy", "uniform"]], ids=str)
+@pytest.mark.parametrize("shield", [[], ["--set", "shield=factorised"]], ids=["free", "shielded"])
+def test_check_does_not_reach_an_objective_by_a_forbidden_action(cli, more, shield):
+    found = json.loads(cli("check", *FORBIDDEN, *more, *shield, "--json").out)
+    assert found["upper"] < 1e-9
+    assert "while keeping G !player_0_stag" in found["question"]
+
+
+def test_storm_agrees_on_the_chance_that_a_safety_task_is_safe(cli, stormpy):
+    source = "flatland", "--policy", "uniform"
+    exported = json.loads(cli("export", *source, "--json").out)
+    chain = stormpy.build_model_from_drn(exported["path"])
+    safe = storm_values(stormpy, chain, exported["properties"]["safety"])[chain.initial_states[0]]
+    assert 0 < json.loads(cli("check", *source, "--json").out)["value"] == pytest.approx(safe)
+    assert safe < 0.5

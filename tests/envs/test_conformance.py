@@ -74,7 +74,7 @@ differs_under_vmap.def_vmap(lambda size, batched, step: (step + 1, True))
         ({"global_state": lambda self, s: jnp.full(5, differs_under_vmap(s.step))}, "vmap"),
         ({"initial_labels": lambda self, state: jnp.zeros(1, bool)}, "initial labels"),
         ({"local_alphabets": (("both_stag",), ("moose",))}, "unknown atoms"),
-        ({"state_key": jl.Environment.state_key}, "lacks `state_key`"),
+        ({"state_key": lambda self, state: state.choices}, "key is not uint32"),
         (with_outcome(rewards=jnp.zeros(2, jnp.int32)), "Outcome.rewards"),
         (with_outcome(truncated=jnp.bool_(False)), "outlasts the horizon"),
         (with_start(choices=jnp.zeros(2, jnp.int8)), "different types"),

@@ -41,7 +41,8 @@ def test_exact_values_of_uniform_play(task, value):
     report = jl.nash_conv(task, UNIFORM)
     result = report.seeds[0]
     assert report.method == "exact"
-    assert [result.lower, result.nashconv, result.upper] == pytest.approx([value] * 3, abs=1e-6)
+    assert result.nashconv == pytest.approx(value, abs=1e-6)
+    assert result.lower <= result.nashconv <= result.upper < result.lower + 2e-5  # float32 chances
     assert not result.warnings
 
 

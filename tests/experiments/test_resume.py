@@ -180,7 +180,7 @@ def flip_a_bit(checkpoint):
         (flip_a_bit, "damaged.*has changed.*resume from 1,600 steps, move it away"),
         (lambda c: shutil.rmtree(c / "params"), "missing or damaged"),
         (lambda c: (c / "checkpoint.json").write_text("[]"), "missing or damaged"),
-        (lambda c: (c / "checkpoint.json").write_text('{"format": 2}'), "format 2.*Upgrade"),
+        (lambda c: (c / "checkpoint.json").write_text('{"format": 3}'), "format 3.*Upgrade"),
     ],
 )
 def test_an_unusable_checkpoint_is_explained_and_untouched(folder, damage, message):

@@ -191,13 +191,16 @@ def test_an_accelerator_gets_a_larger_batch_unless_one_was_chosen(tmp_path):
     (tmp_path / "own.toml").write_text('extends = "stag_hunt"\nppo.num_envs = 16')
     usual = jl.make_learner("stag_hunt").budget
 
-    grown = planned().learner.budget
+    long = 32_000 * usual.steps_per_update
+    grown = planned(steps=long).learner.budget
 
-    assert (grown.num_envs, grown.updates) == (2048, usual.updates)
+    assert (grown.num_envs, grown.steps) == (2048, long)
+    assert planned().learner.budget == usual
     assert planned(steps=4500 * usual.steps_per_update).batch_growth == 4
     assert planned(steps=usual.steps).batch_growth == 1
-    assert planned(num_envs=16).task.ppo.num_envs == planned("own.toml").task.ppo.num_envs == 16
-    assert planned(preset="published").batch_growth == 1
+    for own in planned(num_envs=16, steps=long), planned("own.toml", steps=long):
+        assert own.task.ppo.num_envs == 16
+    assert planned(preset="published", steps=long).batch_growth == 1
 
 
 @pytest.mark.parametrize("begun_on_accelerator", [False, True])
@@ -206,12 +209,12 @@ def test_a_run_keeps_its_folder_and_batch_on_another_kind_of_device(
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_devices, "on_accelerator", lambda: begun_on_accelerator)
-    begun = planned(algorithm="iql")
+    begun = planned(algorithm="iql", steps=10**7)
     begun.path.mkdir(parents=True)
     runs.write_manifest(begun)
 
     monkeypatch.setattr(_devices, "on_accelerator", lambda: not begun_on_accelerator)
-    again = planned(algorithm="iql")
+    again = planned(algorithm="iql", steps=10**7)
 
-    assert (again.path, again.task) == (begun.path, begun.task)
+    assert (again.path, again.task, again.env_steps) == (begun.path, begun.task, begun.env_steps)
     assert (again.batch_growth > 1) == begun_on_accelerator

@@ -59,7 +59,10 @@ def test_every_number_may_be_traced(name):
     settings = {"final_entropy_weight": 0.001, "cost_gae_lambda": 0.5} if ppo else {}
     safe = name in ("icpo", "lagrangian_iql")
     task, shield = ("flatland", "contract") if safe else ("stag_hunt", None)
-    learner = jl.make_learner(task, name, shield=shield, **settings)
+    learner = jl.make_learner(task, name, shield=shield)
+    learner = dataclasses.replace(
+        learner, settings=dataclasses.replace(learner.settings, **settings)
+    )
     numbers = learner.settings.numbers()
 
     def update(numbers, key):

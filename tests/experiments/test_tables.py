@@ -94,7 +94,9 @@ def test_nashconv_of_a_run_is_saved_beside_it(run, copy, cli):
     for known, found in zip(exact["seeds"], learned["seeds"], strict=True):
         assert found["lower"] <= known["nashconv"] <= found["upper"]
         assert tuple(found["satisfaction"]) == run.evaluation.seeds[found["seed"]].satisfaction
-    assert "a lower bound" in text
+    header, row = text.partition("gain found")[2].splitlines()[:2]
+    assert header.split("  ")[1] == "lower bound, 95% sure"
+    assert float(row.split()[2]) == pytest.approx(learned["seeds"][0]["lower"], abs=1e-6)
     assert "would change the game" in cli("nashconv", str(copy), "--formula", "true", status=2).err
 
 

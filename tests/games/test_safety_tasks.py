@@ -125,7 +125,7 @@ def test_run_reports_return_and_violations(cli):
         (["run", "foraging", "--set", "safety=[]"], "needs a 'formula'"),
         (["run", "foraging", "--algorithm", "iql_cer"], "a safety task has none"),
         (["run", "car_platoon", "--set", "max_cycles=0"], "'max_cycles' must set a step limit"),
-        (["check", "flatland", "--max"], "a safety task has none"),
+        (["nashconv", "flatland", "--policy", "uniform"], "a safety task has none"),
         (["render", "flatland", "--policy", "scripted"], "no scripted players"),
     ],
 )

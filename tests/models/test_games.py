@@ -8,8 +8,8 @@ import pytest
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl import models
+from jaxmarl_ltl._words import distinct_rows
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
-from jaxmarl_ltl.models.state_table import distinct_rows
 from tests.models.oracles import storm_values, through_drn
 
 UNIFORM = jl.uniform_policy()
@@ -20,7 +20,8 @@ enumerated = functools.cache(models.enumerate_env)
 
 def value(game, agent, profile, **how):
     solution = models.check_game(game, agent, profile, model=enumerated(game.env), **how)
-    assert solution.upper - solution.lower < 1e-11
+    # Stag Hunt's probabilities are halves, and Pursuit's are rounded to float32.
+    assert solution.upper - solution.lower < (1e-5 if solution.model.precision else 1e-11)
     return solution.value
 
 
@@ -79,7 +80,9 @@ def test_the_minimax_values_of_pursuit(task, agent, guaranteed):
     game = jl.make(f"pursuit/{task}_2")
     solution = models.minimax(game, agent, model=enumerated(game.env))
     assert solution.value == pytest.approx(guaranteed, abs=5e-5)
-    assert solution.upper - solution.lower < 1e-7
+    unrounded = dataclasses.replace(enumerated(game.env), precision=0)
+    tight = models.minimax(game, agent, model=unrounded)
+    assert solution.lower < tight.lower < tight.upper < min(solution.upper, tight.lower + 1e-7)
 
 
 def test_the_size_and_the_episode_length_of_pursuit():

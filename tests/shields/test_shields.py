@@ -11,7 +11,7 @@ from PIL import Image
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl import models
-from jaxmarl_ltl.games.masks import FAULT
+from jaxmarl_ltl.games.masks import FAULT, MaskSource
 from jaxmarl_ltl.learners.loop import Trainer
 from jaxmarl_ltl.shields import solve_shield
 from jaxmarl_ltl.viz.replay import policy_players, record
@@ -184,7 +184,7 @@ def widen(fields):
         (lambda f: f["profiles"][0]["controllers"][0]["state"].__setitem__(0, -1), "damaged"),
         (lambda f: f["keys"].reverse(), "damaged"),
         (lambda f: f["profiles"].clear(), "damaged"),
-        (lambda f: f.update(format=2), "Upgrade"),
+        (lambda f: f.update(format=3), "Upgrade"),
     ],
 )
 def test_a_changed_certificate_is_rejected(tmp_path, damage, message):
@@ -235,13 +235,17 @@ def test_a_run_keeps_its_shield_and_its_choice_of_profile(cli):
 
 
 def test_a_fault_stops_training():
-    """The rules change under a shield that was verified for the old ones."""
+    """The rules change under masks that, unlike a `Shield`, do not check whose they are."""
+
+    class Trusting(MaskSource):
+        begin = staticmethod(flatland("factorised").shield.begin)
+        follow = staticmethod(flatland("factorised").shield.follow)
 
     class Restless(type(flatland().env)):
         def transition(self, state, actions, noise):
             return super().transition(state, jnp.full(2, FORWARD), noise)
 
-    game = dataclasses.replace(flatland("factorised"), env=Restless())
+    game = dataclasses.replace(flatland("factorised"), env=Restless(), shield=Trusting())
     trainer = Trainer(
         jl.IPPO(game, jl.PPOSettings(num_envs=2, rollout_steps=16, hidden=()), 32), [0]
     )

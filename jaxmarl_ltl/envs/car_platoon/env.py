@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
@@ -154,9 +153,6 @@ class CarPlatoon(Environment[CarPlatoonState, LeadAction]):
 
     def legend(self, state: CarPlatoonState) -> dict[str, UInt8[Array, "side side 3"]]:
         return picture.legend(self.agents)
-
-    def reset_support(self) -> tuple[CarPlatoonState, Float[Array, "1"]]:
-        return jax.tree.map(lambda x: x[None], self.reset(jax.random.key(0))), jnp.ones(1)
 
     def noise_support(
         self, state: CarPlatoonState

@@ -50,7 +50,7 @@ class Rooms:
     def rewards(self, cells: Int[Array, "agents"]) -> Float[Array, "agents"]:
         """In its own room, an agent pays for its distance to its plate or the goal."""
         x, y = self.grid.coordinates
-        agents, destinations = np.arange(len(self.starts)), np.append(self.plates, self.goal)
+        agents, destinations = np.arange(len(self.starts)), np.array([*self.plates, self.goal])
         distances = abs(x[:, None] - x[destinations]) + abs(y[:, None] - y[destinations])
         room = (~self.before_door).sum(axis=1, keepdims=True)
         table = np.where(room == agents, -distances / 10, room - agents[RUNNER])

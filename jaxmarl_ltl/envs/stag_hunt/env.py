@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt8, UInt32
 
 from jaxmarl_ltl._settings import Count
 from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names, settle_encoding
@@ -121,12 +120,6 @@ class StagHunt(Environment[StagHuntState, _NoNoise]):
 
     def legend(self, state: StagHuntState) -> dict[str, UInt8[Array, "side side 3"]]:
         return picture.legend(self.agents)
-
-    def reset_support(self) -> tuple[StagHuntState, Float[Array, "1"]]:
-        return jax.tree.map(lambda x: x[None], self.reset(jax.random.key(0))), jnp.ones(1)
-
-    def noise_support(self, state: StagHuntState) -> tuple[UInt8[Array, "1"], Float[Array, "1"]]:
-        return jnp.zeros(1, jnp.uint8), jnp.ones(1)
 
     def state_key(self, state: StagHuntState) -> UInt32[Array, "2"]:
         return (state.choices - _NOT_PLAYED).astype(jnp.uint32)

@@ -159,11 +159,11 @@ def _draw_nashconv(axes: Axes, variants: Sequence[Variant]) -> None:
         if not found:
             axes.text(0, row, " not measured", va="center", color=_GREY)
             continue
-        learned = any(own.method == "learned" for own in found)
+        learned = any(own.method != "exact" for own in found)
         _bar(axes, row, [own.nashconv for own in found], hatch="////" * learned)
         if learned:
             upper = np.mean([own.upper for own in found])
-            label = "upper bound of a learned (hatched) NashConv"
+            label = "upper bound of an inexact (hatched) NashConv"
             axes.plot(upper, row, "<", color=_GREY, label=label)
     axes.set(title="NashConv", xlabel="total gain from deviating", xlim=_from_zero(axes))
 

@@ -65,7 +65,7 @@ def test_model_lacks_only_the_states_after_the_end():
         return env.action_mask(state), env.state_key(once), env.state_key(twice)
 
     mask, once, twice = jax.device_get(play_on(ended))
-    found = {tuple(key) for key in model.keys[:, : once.shape[1]].tolist()}
+    found = {tuple(key) for key in jax.vmap(env.state_key)(model.env_states).tolist()}
 
     assert (model.n_states, len(found), model.terminal.sum()) == (952, 952, 12)
     assert (mask == (np.arange(6) == STAY)).all()

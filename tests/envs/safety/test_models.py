@@ -1,10 +1,12 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl.models.enumeration import identify
+from jaxmarl_ltl.envs.state_keys import Identity
 from tests.helpers import default_model
 
 
@@ -13,21 +15,22 @@ from tests.helpers import default_model
 )
 def test_every_simulated_successor_is_in_the_model(name):
     env = jl.make_env(name)
-    model = default_model(env)
+    model, identify = default_model(env), functools.partial(Identity(None).key, env)
 
     def episode(key):
         def step(state, keys):
             actions = jax.random.categorical(keys[0], jnp.log(env.action_mask(state) * 1.0))
             state, outcome = env.step(keys[1], state, actions)
-            return state, (actions, identify(env, state, outcome.labels, outcome.terminated))
+            return state, (actions, identify(state, outcome.labels, outcome.terminated))
 
         start = env.reset(key)
-        first = identify(env, start, env.initial_labels(start), False)
+        first = identify(start, env.initial_labels(start), False)
         return first, *jax.lax.scan(step, start, jax.random.split(key, (40, 2)))[1]
 
     played = jax.device_get(jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), 100)))
 
-    numbers = {key.tobytes(): number for number, key in enumerate(model.keys)}
+    known = jax.jit(jax.vmap(identify))(model.env_states, model.letters, model.ended)
+    numbers = {key.tobytes(): number for number, key in enumerate(np.asarray(known))}
     function, checked = model.transitions, 0
     for first, actions, keys in zip(*played, strict=True):
         state = numbers[first.tobytes()]

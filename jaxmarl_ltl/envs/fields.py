@@ -1,0 +1,190 @@
+"""What each field of an environment's state is for, as its own code shows."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._dataflow import Trace
+from jaxmarl_ltl._words import as_words
+from jaxmarl_ltl.envs.protocol import NO_LIMIT, Environment
+from jaxmarl_ltl.errors import UserError
+
+LONGEST = 2**20
+"""The steps for which a clock is followed."""
+
+Time = Mapping[str, Any]
+"""The values of the clock's fields on some step."""
+
+
+def named_leaves(state: Any) -> dict[str, Any]:
+    """A state's arrays, under names such as `step` and `cars.speed`."""
+    pairs = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path).lstrip(".") or "state": leaf for path, leaf in pairs}
+
+
+def with_leaves(state: Any, values: Mapping[str, Any]) -> Any:
+    leaves = named_leaves(state) | dict(values)
+    return jax.tree.unflatten(jax.tree.structure(state), leaves.values())
+
+
+class StateFields:
+    """The `clock` is the fields that start alike in every episode, and rise or fall on every step
+    whatever anybody does. It need not be called `step`, and there may be none.
+
+    `decisive` are the others that can affect labels, endings, masks or chance, now or later, and
+    `relevant` also those that affect no more than rewards or observations.
+    """
+
+    def __init__(self, env: Environment, starts: Any) -> None:
+        """`starts` are all the possible ones, stacked."""
+        if LONGEST < env.horizon < NO_LIMIT:
+            raise UserError(
+                f"Exact methods follow the clock for {LONGEST:,} steps, and the horizon is "
+                f"{env.horizon:,}. Lower '{env.horizon_parameter}'."
+            )
+        self._env, self._start, self._steps = env, take(starts, 0), min(env.horizon, LONGEST)
+        self.transition = jax.jit(lambda *step: env.transition(*step))  # so as to trace it once
+        self.names = tuple(named_leaves(self._start))
+        noise = jax.eval_shape(env.sample_noise, jax.random.key(0), self._start)
+        actions = np.zeros(env.num_agents, np.int32)
+        self._trace = Trace(self._everything, self._start, actions, noise, jax.random.key(0))
+        self._parts = self._trace.outputs
+        self._sources = {name: self._trace.sources(i) for name, i in self._parts["next"].items()}
+
+        alike = [name for name, x in named_leaves(starts).items() if (x == x[0]).all()]
+        self.clock = self._self_contained(self._monotone(self._self_contained(alike)))
+        deciding = [self._parts[name] for name in ("rules", "labels", "ending")]
+        self.decisive = self.needed_for(self._read_by(deciding))
+        seen = [*deciding, self._parts["rewards"], self._parts["view"], self._parts["key"]]
+        self.relevant = self.needed_for(self._read_by(seen))
+
+    def needed_for(self, names: Collection[str]) -> tuple[str, ...]:
+        """Those fields and all that they depend on, but for the clock."""
+        found = set(names)
+        while more := self._read_by([self._parts["next"][name] for name in found]) - found:
+            found |= more
+        return tuple(name for name in self.names if name in found and name not in self.clock)
+
+    def read_by(self, function: Callable[..., Any], *others: Any) -> set[str]:
+        """The fields that `function(state, *others)` depends on."""
+        trace = Trace(lambda *arguments: function(*arguments), self._start, *others)
+        return self._named(trace.sources(trace.outputs))
+
+    def timing(self, names: Collection[str]) -> "Timing":
+        """When the clock changes what a step does, to those fields and otherwise."""
+        parts = self._parts
+        rules = [parts["rules"], parts["key"], [parts["next"][name] for name in names]]
+        others = (parts[name] for name in ("labels", "ending", "rewards"))
+        influences = list(map(self._trace.influence, (rules, *others)))
+
+        def effects(time: Time) -> list[Array]:
+            return [as_words(influence(self._numbered(time))) for influence in influences]
+
+        def follow(time: Time, _: None) -> tuple[Time, Array]:
+            pairs = zip(effects(time), effects(later := self._tick(time)), strict=True)
+            return later, jnp.array([(now != then).any() for now, then in pairs])
+
+        scan = jax.jit(lambda time: jax.lax.scan(follow, time, length=self._steps - 1))
+        last, changes = jax.device_get(scan(self.first))
+        if self._env.horizon == NO_LIMIT:  # so no step is the last
+            last, changes = self.first, np.vstack([changes, np.zeros(len(influences), bool)])
+        return Timing(last, *changes.T)
+
+    @property
+    def first(self) -> Time:
+        return self._first(self.clock)
+
+    def times(self) -> Iterator[Time]:
+        """The clock on step 0, 1 and so on."""
+        time = self.first
+        while True:
+            yield time
+            time = self._compiled_tick(time)
+
+    def _everything(self, state: Any, actions: Array, noise: Any, key: Array) -> dict[str, Any]:
+        env = self._env
+        after, outcome = self.transition(state, actions, noise)
+        listed = env.noise_support(state) if env.provides("noise_support") else ()
+        return {
+            "next": named_leaves(after),
+            "rules": (env.action_mask(state), env.sample_noise(key, state), listed),
+            "labels": outcome.labels,
+            "ending": (outcome.terminated, outcome.truncated),
+            "rewards": outcome.rewards,
+            "view": (env.observe(state), env.global_state(state)),
+            "key": env.state_key(state) if self._has_key else (),
+        }
+
+    @property
+    def _has_key(self) -> bool:
+        return self._env.provides("state_key")
+
+    def _self_contained(self, names: Collection[str]) -> tuple[str, ...]:
+        """The most of those fields whose next values depend on nothing but each other."""
+        numbers = {self.names.index(name) for name in names}
+        kept = tuple(name for name in names if self._sources[name] <= numbers)
+        return kept if len(kept) == len(names) else self._self_contained(kept)
+
+    def _monotone(self, names: Collection[str]) -> list[str]:
+        """A field that stays or cycles has few values, and so is cheaper to keep in the state."""
+
+        def follow(time: Time, _: None) -> tuple[Time, Any]:
+            later = self._tick(time)
+            return later, {
+                name: jnp.array([(later[name] > now).all(), (later[name] < now).all()])
+                for name, now in time.items()
+            }
+
+        def monotone(time: Time) -> Any:
+            moves = jax.lax.scan(follow, time, length=self._steps)[1]
+            return {name: own.all(axis=0).any() for name, own in moves.items()}
+
+        found = jax.jit(monotone)(self._first(names))
+        return [name for name in names if found[name]]
+
+    def _tick(self, time: Time) -> Time:
+        def following(name: str) -> Array:
+            influence = self._trace.influence(self._parts["next"][name])
+            # The result comes last. There is none if the field is set to a constant.
+            return [time[name], *influence(self._numbered(time))][-1]
+
+        return {name: following(name).astype(time[name].dtype) for name in time}
+
+    @cached_property
+    def _compiled_tick(self) -> Callable[[Time], Time]:
+        return jax.jit(self._tick)
+
+    def _first(self, names: Collection[str]) -> Time:
+        return {name: x for name, x in named_leaves(self._start).items() if name in names}
+
+    def _numbered(self, time: Time) -> dict[int, Array]:
+        return {self.names.index(name): value for name, value in time.items()}
+
+    def _read_by(self, outputs: Any) -> set[str]:
+        return self._named(self._trace.sources(outputs))
+
+    def _named(self, inputs: Collection[int]) -> set[str]:
+        return {name for i, name in enumerate(self.names) if i in inputs}
+
+
+@dataclass(frozen=True, eq=False)
+class Timing:
+    """For each step after the first, whether a part of it may differ from the step before."""
+
+    last: Time  # before the horizon's step
+    rules: np.ndarray  # the next state, the masks or the chance
+    labels: np.ndarray
+    ending: np.ndarray
+    rewards: np.ndarray
+
+    @property
+    def only_ends(self) -> bool:
+        """Whether the clock changes nothing but rewards, and the horizon's labels and ending."""
+        return not (self.rules.any() or self.labels[:-1].any() or self.ending[:-1].any())

@@ -1,0 +1,186 @@
+"""Whether an environment's chance can be listed, and whether the lists tell the truth."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxmarl_ltl._batching import for_each, take
+from jaxmarl_ltl._dataflow import Trace
+from jaxmarl_ltl._words import as_words, distinct_rows
+from jaxmarl_ltl.envs.caching import remembered
+from jaxmarl_ltl.envs.protocol import DERIVED, Environment
+from jaxmarl_ltl.errors import ConformanceError, UserError
+
+_SAMPLES = 2**17  # of one distribution: an outcome of chance 1e-4 escapes them once in 500,000
+_MOST_SAMPLES = 2**28  # in all
+_SAMPLES_PER_CALL = 2**20
+_TOLERANCE = 1e-4  # of a sum of many float32 probabilities
+
+
+def is_enumerable(env: Environment) -> bool:
+    return _obstacle(env) is None
+
+
+def require_enumerable(env: Environment, advice: str) -> None:
+    if obstacle := _obstacle(env):
+        raise UserError(f"{type(env).__name__} cannot be enumerated: {obstacle}. {advice}")
+
+
+@remembered(64)
+def _obstacle(env: Environment) -> str | None:
+    key = jax.random.key(0)
+    state = jax.eval_shape(env.reset, key)
+    if any(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)):
+        return "its state holds a random key"
+    if not env.provides("noise_support") and _draws(env.sample_noise, key, state):
+        return "it does not list its noise, as `noise_distribution` would"
+    if not env.provides("reset_support") and _draws(env.reset, key):
+        return "it does not list its starts, as `reset_distribution` would"
+    return None
+
+
+@remembered(8)
+def checked_starts(env: Environment) -> tuple[Any, np.ndarray]:
+    """The possible starts and their probabilities, which agree with `reset`."""
+    starts, chances = jax.device_get(env.reset_support())
+    chances = normalised(chances, "reset")
+    if _needs_checking(env, "reset", "reset_support"):
+        listed = jax.tree.map(lambda x: x[None], (starts, chances))
+        _compare(lambda key, _: env.reset(key), "reset", np.zeros(1), *listed)
+    return take(starts, chances > 0), chances[chances > 0]
+
+
+def check_noise(env: Environment, states: Any) -> None:
+    """Raise unless `sample_noise` draws as `noise_support` says, in each of these stacked states.
+
+    States in which both are the same function share a sample.
+    """
+    if not _needs_checking(env, "sample_noise", "noise_support"):
+        return
+    trace = Trace(
+        lambda state, key: (env.sample_noise(key, state), env.noise_support(state)),
+        take(states, 0),
+        jax.random.key(0),
+    )
+    firsts = np.zeros(1, int)
+    if min(trace.sources(trace.outputs), default=np.inf) < len(jax.tree.leaves(states)):
+        influence = trace.influence(trace.outputs)
+
+        def situation(state: Any) -> Array:
+            return as_words(influence(dict(enumerate(jax.tree.leaves(state)))))
+
+        firsts = np.sort(distinct_rows(for_each(situation, states))[0])
+    states = take(states, firsts)
+    noises, chances = for_each(env.noise_support, states)
+    _compare(env.sample_noise, "noise", states, noises, normalised(chances, "noise"))
+
+
+def normalised(chances: np.ndarray, subject: str) -> np.ndarray:
+    """In float64, without the rounding of their float32 sum."""
+    totals = chances.sum(axis=-1, keepdims=True, dtype=np.float64)
+    if not (abs(totals - 1) < _TOLERANCE).all() or (chances < 0).any():
+        raise ConformanceError.of(
+            f"its {subject} support is not normalised. The probabilities of `{subject}_support` "
+            f"or `{subject}_distribution` must be at least 0 and sum to 1"
+        )
+    return chances / totals
+
+
+def describe(tree: Any, name: str = "state") -> str:
+    return ", ".join(
+        f"{jax.tree_util.keystr(path).lstrip('.') or name}={np.asarray(x).tolist()}"
+        for path, x in jax.tree.leaves_with_path(tree)
+    )
+
+
+def _needs_checking(env: Environment, sampler: str, lister: str) -> bool:
+    """Not if one follows from the other, or both from a declaration."""
+    methods = {name: getattr(type(env), name) for name in (sampler, lister)}
+    return methods[lister] is not getattr(Environment, lister) and methods not in DERIVED.values()
+
+
+def _compare(
+    sampler: Callable[[PRNGKeyArray, Any], Any],
+    subject: str,
+    states: Any,
+    outcomes: Any,
+    chances: np.ndarray,
+) -> None:
+    """`outcomes` and `chances` are by state, and then by outcome."""
+    key, count = jax.random.key(0), len(chances)
+    method = "reset" if subject == "reset" else "sample_noise"
+    like = jax.eval_shape(sampler, key, take(states, 0))
+    if _shapes(like, 0) != _shapes(outcomes, 2):
+        raise ConformanceError.of(f"`{method}` and `{subject}_support` give different shapes")
+    outcomes = jax.tree.map(lambda x, drawn: x.astype(drawn.dtype), outcomes, like)
+
+    width = min(count, _SAMPLES_PER_CALL // _SAMPLES)
+    samples = min(_SAMPLES_PER_CALL // width, max(_MOST_SAMPLES // count, 1024))
+    samples = samples if _draws(sampler, key, take(states, 0)) else 1
+    keys = jax.random.split(key, samples)
+
+    @jax.jit
+    @jax.vmap
+    def hashes(state: Any, listed: Any) -> tuple[Array, Array]:
+        drawn = jax.vmap(lambda key: _hash(sampler(key, state)))(jax.random.split(key, samples))
+        return drawn, jax.vmap(_hash, axis_size=chances.shape[1])(listed)
+
+    for first in range(0, count, width):
+        group = np.arange(first, first + width).clip(max=count - 1)
+        results = jax.device_get(hashes(*take((states, outcomes), group)))
+        for i, drawn, listed in zip(group, *results, strict=True):
+            if (found := _misfit(drawn, listed, chances[i])) is None:
+                continue
+            state, (draw, share, chance) = take(states, i), found
+            outcome = take(outcomes, (i, ~draw)) if draw < 0 else sampler(keys[draw], state)
+            place = f" in the state {describe(state)}" * (subject == "noise" and count > 1)
+            problem = (
+                f"sampled {subject} frequencies differ from the support's"
+                if chance
+                else f"a sampled {subject} is outside its support"
+            )
+            raise ConformanceError.of(
+                f"{problem}. `{method}` gives {describe(outcome, subject)}{place} with a chance of "
+                f"about {share:.3g}, and `{subject}_support` says {chance:.3g}"
+            )
+
+
+def _misfit(
+    drawn: np.ndarray, listed: np.ndarray, chances: np.ndarray
+) -> tuple[int, float, float] | None:
+    """A draw, or `~` a listed outcome, with a share of the sample that belies its probability."""
+    values, firsts, groups = np.unique(listed, return_index=True, return_inverse=True)
+    totals, ordered = np.bincount(groups, chances), np.sort(drawn)
+    counts = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
+    if counts[totals > 0].sum() < len(drawn):
+        stray = int(np.isin(drawn, values[totals > 0]).argmin())
+        return stray, (drawn == drawn[stray]).mean(), 0.0
+    # Six standard deviations, and some slack for rare outcomes: chance alone never gets there.
+    expected = totals * len(drawn)
+    excess = abs(counts - expected) - (6 * np.sqrt(expected) + 6 if len(drawn) > 1 else _TOLERANCE)
+    worst = excess.argmax()
+    return (
+        None if excess[worst] <= 0 else (~firsts[worst], counts[worst] / len(drawn), totals[worst])
+    )
+
+
+def _hash(tree: Any) -> Array:
+    words = as_words(tree)
+    x = (words ^ (words >> 15)) + np.uint32(0x9E3779B9) * np.arange(len(words), dtype=np.uint32)
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+    return (x ^ (x >> 16)).sum(dtype=jnp.uint32)
+
+
+def _draws(sampler: Callable[..., Any], key: PRNGKeyArray, *others: Any) -> bool:
+    trace = Trace(lambda *arguments: sampler(*arguments), key, *others)
+    return 0 in trace.sources(trace.outputs)
+
+
+def _shapes(tree: Any, leading: int) -> Any:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, [leaf.shape[leading:] for leaf in leaves]

@@ -1,0 +1,125 @@
+"""An environment's model, and the step from which it comes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, UInt32
+
+from jaxmarl_ltl._words import pack_bits
+from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl.envs.fields import StateFields, Time, Timing, with_leaves
+from jaxmarl_ltl.envs.state_keys import Identity
+from jaxmarl_ltl.models.model import ExplicitModel
+
+
+def joint_actions(agents: int, actions: int) -> Int[np.ndarray, "joint_actions agents"]:
+    """Each joint action's parts."""
+    return np.indices([actions] * agents, np.int32).reshape(agents, -1).T
+
+
+class Outcomes(NamedTuple):
+    """Of a batch of states, by [state, joint action, noise] as far as each depends on those."""
+
+    states: Any
+    keys: Any
+    rewards: Any
+    chances: Any
+    legal: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Stepper:
+    """The environment's own transition, between states that are known by some of their fields.
+
+    If the clock is not among those, it stands still at `time`. Where the horizon's step differs,
+    each step is also taken at `last`. The key then ends with whether that step would go on, and
+    with which labels it would flip.
+    """
+
+    env: Environment
+    transition: Callable[..., Any]
+    fields: tuple[str, ...]
+    time: Time
+    last: Time | None = None
+    relabels: bool = False  # whether it can flip any
+
+    def step(self, state: Any, actions: Array, noise: Any) -> tuple[Any, Array, Array]:
+        """The next state, its key and the rewards."""
+        after, outcome = self.transition(with_leaves(state, self.time), actions, noise)
+        after, horizon = with_leaves(after, self.time), None
+        if self.last is not None:
+            final = self.transition(with_leaves(state, self.last), actions, noise)[1]
+            horizon = jnp.append(~final.done, final.labels ^ outcome.labels)
+        return after, self._key(after, outcome.labels, outcome.done, horizon), outcome.rewards
+
+    def start_key(self, state: Any) -> UInt32[Array, "words"]:
+        labels = start_labels(self.env, state)
+        return self._key(state, labels, False, jnp.zeros(1 + len(labels), bool))
+
+    def of_state(self, state: Any) -> Outcomes:
+        env = self.env
+        joint = joint_actions(env.num_agents, env.num_actions)
+        noises, chances = env.noise_support(state)
+        over_noise = jax.vmap(partial(self.step, state), (None, 0), axis_size=len(chances))
+        results = jax.vmap(over_noise, (0, None))(jnp.asarray(joint), noises)
+        legal = env.action_mask(state)[np.arange(env.num_agents), joint].all(axis=1)
+        return Outcomes(*results, chances, legal)
+
+    @cached_property
+    def outcomes(self) -> Callable[[Any], Outcomes]:
+        return jax.jit(jax.vmap(self.of_state))
+
+    def _key(self, state: Any, labels: Array, ended: Any, horizon: Any) -> UInt32[Array, "words"]:
+        own = Identity(self.fields).key(self.env, state, labels, ended)
+        if self.last is None:
+            return own
+        return jnp.append(own, pack_bits(horizon if self.relabels else horizon[:1]))
+
+
+def start_labels(env: Environment, state: Any) -> Bool[Array, "atoms"]:
+    labelled = env.provides("initial_labels")
+    return env.initial_labels(state) if labelled else jnp.zeros(len(env.atoms), bool)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GameModel(ExplicitModel):
+    """All agents' choices as one joint action, with agent 0's as its most significant digit.
+
+    A state is an environment state, together with the labels and the ending of the step that led
+    there. It has the clock only if something but the horizon depends on that. An atom that only
+    the horizon changes is then not among the `labels`. Each agent has a reward function.
+    """
+
+    env: Environment
+    env_states: Any  # an example of each state, stacked
+    ended: np.ndarray  # the episode did
+    terminal: np.ndarray  # that, or the search stopped there; it loops
+    keys: np.ndarray
+    letters: Bool[np.ndarray, "states atoms"]
+    last_letters: Bool[np.ndarray, "states atoms"]  # had the step been the horizon's
+    state_fields: StateFields
+    stepper: Stepper
+    timing: Timing
+    stop_at: tuple[str, ...] = ()
+    limits: tuple[int, int]  # of states and of transitions
+
+    @property
+    def horizon_atoms(self) -> tuple[str, ...]:
+        """Those that the horizon changes."""
+        changed = (self.letters != self.last_letters).any(axis=0)
+        return tuple(atom for atom, flag in zip(self.env.atoms, changed, strict=True) if flag)
+
+    @property
+    def pays(self) -> bool:
+        """Whether it has the rewards, which it cannot if they read a clock that it lacks."""
+        return not (self.stepper.time and self.timing.rewards.any())
+
+    def times(self) -> Iterator[Time]:
+        """For each step, what `env_states` lack of the clock."""
+        for _, time in zip(range(self.env.horizon), self.state_fields.times(), strict=False):
+            yield time if self.stepper.time else {}
