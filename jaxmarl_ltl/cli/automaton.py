@@ -13,7 +13,7 @@ from jaxmarl_ltl._settings import convert
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Output
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, resolve_name, suggest
-from jaxmarl_ltl.games.specs import describe_fixed_verdict
+from jaxmarl_ltl.games.specs import describe_fixed_verdict, describe_recurrence
 from jaxmarl_ltl.logic import Automaton, compile_formula, compile_safety, parse_formula
 from jaxmarl_ltl.logic.compiler import Backend
 from jaxmarl_ltl.logic.parser import ATOM_NAME
@@ -52,7 +52,7 @@ class ShowAutomaton(Output):
         trace = None if self.trace is None else _parse_trace(self.trace, formula.atoms)
         compiler = compile_safety if self.safety else compile_formula
         automaton = compiler(formula, convert("backend", self.backend, Backend))
-        if problem := describe_fixed_verdict(automaton):
+        if problem := describe_fixed_verdict(automaton) or describe_recurrence(formula):
             warnings.warn(f"The formula {problem}.", ObjectiveWarning, stacklevel=1)
         if self.picture is not None:
             _draw(automaton, str(formula), self.picture)

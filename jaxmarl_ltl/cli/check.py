@@ -1,8 +1,6 @@
 """`jaxmarl-ltl check`."""
 
 import dataclasses
-import math
-import re
 import time
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
@@ -10,14 +8,16 @@ from typing import Annotated, Any
 import tyro
 
 from jaxmarl_ltl import models
-from jaxmarl_ltl.cli import display
-from jaxmarl_ltl.cli.options import Number, PlayOptions, is_task, parse_value
+from jaxmarl_ltl.cli import answers, display
+from jaxmarl_ltl.cli.options import Number, PlayOptions, is_task
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.experiments.task_files import is_model_file
 from jaxmarl_ltl.games import Game, uniform_policy
+from jaxmarl_ltl.logic import reread
 from jaxmarl_ltl.models.enumeration import MAX_STATES, MAX_TRANSITIONS
+from jaxmarl_ltl.models.formulas import read_formula, with_labels
 from jaxmarl_ltl.models.games import model_of
-from jaxmarl_ltl.models.model import atom_name
+from jaxmarl_ltl.models.properties.answers import Bounds
 
 Name = Annotated[str | None, tyro.conf.arg(metavar="NAME")]
 
@@ -60,6 +60,12 @@ class Check(Limits):
     nature: Name = None
     """Within intervals: hostile (the default) opposes the optimisation, and friendly helps it."""
 
+    property: Annotated[str | None, tyro.conf.arg(metavar="P")] = None
+    """For a model file: a property in PRISM's language, or its name in it or in --properties."""
+
+    properties: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
+    """A file of named properties."""
+
     constants: Annotated[str, tyro.conf.arg(metavar="N=3,p=0.5")] = ""
     """Values for a model file's undefined constants."""
 
@@ -81,31 +87,32 @@ class Check(Limits):
     def __call__(self) -> None:
         if self.min and self.max:
             raise UserError("Give either --min or --max, not both.")
-        start = time.perf_counter()
-        question, model, solution = self._file() if is_model_file(self.source) else self._game()
-        bounds = {"value": solution.value, "lower": solution.lower, "upper": solution.upper}
+        start, attained = time.perf_counter(), None
+        if is_model_file(self.source):
+            self._refuse("a game", "agent", "policy", "preset", "safety", "set", "run_seed")
+            answer = self._file() if self.property is None and not self.properties else self._ask()
+        else:
+            question, model, solution = self._game()
+            answer, attained = _mean(question, model, solution), solution.attained
         if self.json:
+            model, seconds = answer.model, time.perf_counter() - start
             sizes = {"states": model.n_states, "transitions": model.transitions.n_transitions}
-            finite = {k: v if math.isfinite(v) else str(v) for k, v in bounds.items()}
-            seconds = time.perf_counter() - start
-            about = {"question": question, "attained": solution.attained}
-            display.print_json({**about, **finite, **sizes, "seconds": seconds})
-            return
-        print(f"{self.source}: {model.describe()}")
-        if (starts := len(model.initial.support()[0])) > 1:
-            print(f"The value is a mean over its {starts:,} initial states.")
-        print(f"{question}: {_in_words(solution)}")
-        print(f"Bounds: [{solution.lower!r}, {solution.upper!r}]")
-        if solution.attained:
-            print(
-                f"Some agent cannot see the whole state. Play on observations attains the "
-                f"{solution.attained} bound, and the other is with sight of everything."
-            )
+            fields = answers.as_json(answer, attained)
+            display.print_json({"question": answer.question, **fields, **sizes, "seconds": seconds})
+        else:
+            print(f"{self.source}: {answer.model.describe()}")
+            answers.print_answer(answer, attained)
 
-    def _file(self) -> tuple[str, models.ExplicitModel, models.Solution]:
-        self._refuse("a game", "agent", "policy", "preset", "safety", "set", "run_seed")
+    def _ask(self) -> models.Answer:
+        said = "formula", "reward", "until", "discount", "horizon", "min", "max"
+        self._refuse("a question without --property, which says it all", *said)
+        how: dict[str, Any] = {"constants": self.constants, "properties": self.properties}
+        how["nature"] = self.nature or "hostile"
+        return models.check_property(self.source, self.property or "", **how)
+
+    def _file(self) -> models.Answer:
         if len(self.formula) + (self.reward is not None) != 1:
-            raise UserError("Ask about a model file with one --formula, or with --reward.")
+            raise UserError("Ask about a model file with one --formula, --property or --reward.")
         if self.formula:
             self._refuse("--reward", "until", "discount")
         model = models.load_model(self.source, self.constants)
@@ -115,8 +122,8 @@ class Check(Limits):
         how["nature"] = self.nature or "hostile"
 
         if self.formula:
-            formula = re.sub(r'"([^"]*)"', lambda label: atom_name(label[1]), self.formula[0])
-            subject, solution = f"probability of {formula}", models.check(model, formula, **how)
+            subject = f"probability of {with_labels(model, read_formula(model, self.formula[0]))}"
+            solution = models.check(model, self.formula[0], **how)
         else:
             discount = 1 if self.discount is None else self.discount
             solution = models.expected_reward(
@@ -125,16 +132,19 @@ class Check(Limits):
             subject = f"expected {self.reward}" + (f" until {self.until}" if self.until else "")
         subject += "" if self.horizon is None else f" over {self.horizon} steps"
         subject += f", with nature {how['nature']}" * model.transitions.is_interval
-        return self._optimised(subject), model, solution
+        has_distribution = self.source.lower().endswith(".npz")  # the others only mark their starts
+        summed_up = _mean if has_distribution else models.Answer.over_starts
+        return summed_up(self._optimised(subject), model, solution)
 
     def _game(self) -> tuple[str, models.ExplicitModel, models.Solution]:
         self._refuse("a model file", "nature", "constants", "reward", "until", "discount")
+        self._refuse("a model file", "property", "properties")
         asked = () if is_task(self.source) else self.formula  # a run's policies keep their monitors
         if len(asked) > 1:
             raise UserError("Ask about a run with one --formula.")
         opener = dataclasses.replace(self, formula=()) if asked else self
         _, game, profile = opener.open(self.source, self.policy, self.horizon)
-        agent = game.agent_index(parse_value(self.agent or "0"))
+        agent = self._agent(game)
         others = self.policy and resolve_name("policy", self.policy, ["uniform", "hostile"])
         if others == "uniform":
             profile = [uniform_policy()] * game.num_agents
@@ -155,15 +165,22 @@ class Check(Limits):
             subject += f", if {name} alone deviates" if profile else ", if all agents seek it"
         return self._optimised(subject), model, models.check_game(game, agent, seats, **how)
 
+    def _agent(self, game: Game) -> int:
+        """A name wins over a number."""
+        if self.agent is None:
+            return 0
+        is_number = self.agent not in game.agents and self.agent.isdecimal()
+        return game.agent_index(int(self.agent) if is_number else self.agent)
+
     def _asked(self, game: Game, agent: int, formula: tuple[str, ...]) -> str:
-        safety = " and ".join(game.safety)
+        def grouped(text: str) -> str:
+            return reread(text.replace("{agent}", game.agents[agent]), game.env.atoms).grouped()
+
+        safety = " and ".join(map(grouped, game.safety))
         if formula or game.is_safety_task:
-            return formula[0].replace("{agent}", game.agents[agent]) if formula else safety
-        if not (safety and (self.min or self.max)):
-            return game.specs[agent].formula
-        return (
-            f"{game.specs[agent].formula} {'while keeping' if self.max else 'or breaking'} {safety}"
-        )
+            return grouped(formula[0]) if formula else safety
+        kept = f" {'while keeping' if self.max else 'or breaking'} {safety}"
+        return grouped(game.specs[agent].formula) + kept * bool(safety and (self.min or self.max))
 
     def _optimised(self, subject: str) -> str:
         text = "least " * self.min + "greatest " * self.max + subject
@@ -171,14 +188,10 @@ class Check(Limits):
 
     def _refuse(self, needed: str, *options: str) -> None:
         for option in options:
-            if getattr(self, option) not in (None, "", ()):
+            if (value := getattr(self, option)) is not False and value not in (None, "", ()):
                 raise UserError(f"--{option.replace('_', '-')} needs {needed}.")
 
 
-def _in_words(solution: models.Solution) -> str:
-    """With no more digits than the bounds share."""
-    if solution.attained:
-        return f"between {solution.lower:.5g} and {solution.upper:.5g}"
-    width = (solution.upper - solution.lower) / max(abs(solution.value), 1e-300)
-    digits = int(-math.log10(width)) + 1 if 0 < width < 1 else 10
-    return f"{solution.value:.{min(digits, 10)}g}"
+def _mean(question: str, model: models.ExplicitModel, solution: models.Solution) -> models.Answer:
+    bounds = Bounds(solution.lower, solution.upper)
+    return models.Answer(question, model, bounds, bounds)

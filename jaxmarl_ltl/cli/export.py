@@ -1,5 +1,7 @@
 """`jaxmarl-ltl export`."""
 
+import dataclasses
+import re
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -47,10 +49,17 @@ class Export(Limits):
         operator = "P" if model.is_chain else "Pmax"
         formulas = {str(spec.agent_id): spec.formula for spec in game.specs}
         formulas |= {"safety": " and ".join(game.safety)} if game.safety else {}
+        # Storm's properties can name only a label that is a plain word.
+        words = {
+            k: k if re.fullmatch(r"[A-Za-z_]\w*", k, re.ASCII) else f"agent_{i}_"
+            for i, k in enumerate(formulas)
+        }
+        verdicts = {f"{words[k]}_satisfied": model.labels[f"{k}_satisfied"] for k in formulas}
+        model = dataclasses.replace(model, labels={**model.labels, **verdicts})
         questions = {
-            owner: f'{operator}=? [F[{steps},{steps}] "{owner}_satisfied"]'
-            for owner in formulas
-            if model.labels[f"{owner}_satisfied"].any()  # DRN has no way to name an unused label
+            owner: f'{operator}=? [F[{steps},{steps}] "{word}_satisfied"]'
+            for owner, word in words.items()
+            if verdicts[f"{word}_satisfied"].any()  # DRN has no way to name an unused label
         }
         lines = [f"{k}: {f} is {questions.get(k, 'never satisfied')}" for k, f in formulas.items()]
         try:

@@ -15,7 +15,7 @@ from jaxmarl_ltl.evaluation.crossplay import EPISODES
 from jaxmarl_ltl.experiments.runs import Run, load_run, read_manifest
 from jaxmarl_ltl.experiments.task import Objectives
 from jaxmarl_ltl.games import Game, Policy, uniform_policy
-from jaxmarl_ltl.logic import parse_formula
+from jaxmarl_ltl.logic import reread
 
 RunLike = Run | str | os.PathLike[str]
 
@@ -137,9 +137,9 @@ def game_rules(run: Run) -> dict[str, Any]:
         "the environment": run.task.env_name,
         "the environment's version": run.env_version,
         **{name: getattr(env, name) for name in env.names() if name not in unseen},
-        "formula": [str(parse_formula(spec.formula)) for spec in specs],
+        "formula": [str(reread(spec.formula)) for spec in specs],
         "comparator": [spec.comparator[0] for spec in specs],
-        "safety": sorted(str(parse_formula(formula)) for formula in run.game.safety),
+        "safety": sorted(str(reread(formula)) for formula in run.game.safety),
     }
 
 

@@ -8,7 +8,8 @@ from typing import Literal
 from jaxmarl_ltl._settings import Probability, Settings
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, located, suggest
-from jaxmarl_ltl.logic import Automaton, compile_formula, parse_formula
+from jaxmarl_ltl.logic import Automaton, Formula, compile_formula, parse_formula
+from jaxmarl_ltl.logic.formula import Op
 
 Comparator = Literal[">=", ">", "<=", "<"]
 
@@ -72,11 +73,23 @@ def one_per_agent(specs: Sequence[SpecPair], agents: Sequence[str]) -> tuple[Spe
 def compile_spec(spec: SpecPair, env: Environment) -> Automaton:
     """The spec's automaton, with a warning if play cannot affect its verdict."""
     with located(f"In the objective of {spec.agent_id}"):
-        automaton = compile_formula(parse_formula(spec.formula, env.atoms))
-    if problem := describe_fixed_verdict(automaton, env.horizon + env.labels_its_start):
+        automaton = compile_formula(formula := parse_formula(spec.formula, env.atoms))
+    problem = describe_fixed_verdict(automaton, env.horizon + env.labels_its_start)
+    if problem := problem or describe_recurrence(formula):
         message = f"The objective of {spec.agent_id}, {spec.formula}, {problem}."
         warnings.warn(message, ObjectiveWarning, stacklevel=4)
     return automaton
+
+
+def describe_recurrence(formula: Formula) -> str | None:
+    """Say so if it asks for something again and again, which a finite trace cannot show."""
+    for part in formula.subformulas():
+        if part.op is Op.ALWAYS and (inner := part.operands[0]).op is Op.EVENTUALLY:
+            last = Formula(Op.EVENTUALLY, (Formula(Op.AND, (Formula(Op.LAST), *inner.operands)),))
+            return (
+                f"has {part}, which on a finite trace asks only about the last step, as {last} does"
+            )
+    return None
 
 
 def describe_fixed_verdict(automaton: Automaton, horizon: int | None = None) -> str | None:

@@ -4,7 +4,7 @@ from jaxmarl_ltl.logic.automaton import Automaton
 from jaxmarl_ltl.logic.compiler import compile_formula, compile_safety
 from jaxmarl_ltl.logic.formula import Formula
 from jaxmarl_ltl.logic.monitors import Monitors
-from jaxmarl_ltl.logic.parser import parse_formula
+from jaxmarl_ltl.logic.parser import parse_formula, reread
 from jaxmarl_ltl.logic.prefixes import PrefixCheck, is_bad_prefix
 from jaxmarl_ltl.logic.semantics import holds
 from jaxmarl_ltl.logic.templates import specialise
@@ -19,5 +19,6 @@ __all__ = [
     "holds",
     "is_bad_prefix",
     "parse_formula",
+    "reread",
     "specialise",
 ]

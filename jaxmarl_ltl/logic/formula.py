@@ -52,13 +52,7 @@ class Formula:
 
     def __post_init__(self) -> None:
         parts = [f"({f.text})" if len(f.operands) > 1 else f.text for f in self.operands]
-        if not parts:
-            text = self.name if self.op is Op.ATOM else self.op.value
-        elif len(parts) == 1:
-            text = f"!{parts[0]}" if self.op is Op.NOT else f"{self.op} {parts[0]}"
-        else:
-            text = f" {self.op} ".join(parts)
-        object.__setattr__(self, "text", text)
+        object.__setattr__(self, "text", _joined(self, parts))
         object.__setattr__(self, "depth", max((f.depth + 1 for f in self.operands), default=0))
 
     def __str__(self) -> str:
@@ -66,6 +60,18 @@ class Formula:
 
     def __repr__(self) -> str:
         return f"Formula({self.text!r})"
+
+    def grouped(self) -> str:
+        """The text, with parentheses even where only some tools need them, as in `(F a) & b`."""
+
+        def combine(formula: Formula, texts: list[str]) -> str:
+            parts = [
+                f"({text})" if len(f.operands) > 1 or (len(texts) > 1 and _is_open(f)) else text
+                for f, text in zip(formula.operands, texts, strict=True)
+            ]
+            return _joined(formula, parts)
+
+        return self.fold(combine)
 
     @cached_property
     def atoms(self) -> tuple[str, ...]:
@@ -91,3 +97,19 @@ class Formula:
         for formula in self.subformulas():
             values[formula] = combine(formula, [values[f] for f in formula.operands])
         return values[self]
+
+
+def _joined(formula: Formula, parts: list[str]) -> str:
+    op = formula.op
+    if not parts:
+        return formula.name if op is Op.ATOM else op.value
+    if len(parts) == 1:
+        return f"!{parts[0]}" if op is Op.NOT else f"{op} {parts[0]}"
+    return f" {op} ".join(parts)
+
+
+def _is_open(formula: Formula) -> bool:
+    """Whether it begins with a temporal prefix, which PRISM extends as far as it can."""
+    while formula.op is Op.NOT:
+        formula = formula.operands[0]
+    return len(formula.operands) == 1

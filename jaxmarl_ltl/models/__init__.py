@@ -13,6 +13,7 @@ from jaxmarl_ltl.models.games import check_game, game_product, minimax
 from jaxmarl_ltl.models.labels.labelers import AbstractStateLabeler, StateLabel, StateLabeler
 from jaxmarl_ltl.models.model import ExplicitModel
 from jaxmarl_ltl.models.products import with_monitors
+from jaxmarl_ltl.models.properties.answers import Answer, check_property
 from jaxmarl_ltl.models.rewards import IntervalRewardFunction, RewardFunction
 from jaxmarl_ltl.models.solutions import Solution, check, expected_reward, reach_probability
 from jaxmarl_ltl.models.sparse import ModelError
@@ -20,6 +21,7 @@ from jaxmarl_ltl.models.transitions import IntervalTransitionFunction, Transitio
 
 __all__ = [
     "AbstractStateLabeler",
+    "Answer",
     "ExplicitFormatter",
     "ExplicitModel",
     "GameModel",
@@ -36,6 +38,7 @@ __all__ = [
     "TransitionFunction",
     "check",
     "check_game",
+    "check_property",
     "enumerate_env",
     "estimate_intervals",
     "expected_reward",

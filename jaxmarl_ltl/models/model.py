@@ -69,14 +69,19 @@ class ExplicitModel:
 
     @property
     def atoms(self) -> dict[str, np.ndarray]:
-        """The labels under the names that formulas use. See `atom_name`."""
-        atoms = {name: column for name, column in self.labels.items() if name == atom_name(name)}
-        for label in sorted(self.labels.keys() - atoms.keys()):
+        """The labels under the names that formulas use."""
+        return {atom: self.labels[label] for label, atom in self.atom_names.items()}
+
+    @property
+    def atom_names(self) -> dict[str, str]:
+        """By label: its `atom_name`, with as many `_` as make it unlike any other's."""
+        names = {label: label for label in self.labels if label == atom_name(label)}
+        for label in sorted(self.labels.keys() - names.keys()):
             name = atom_name(label)
-            while name in atoms:
+            while name in names.values():
                 name += "_"
-            atoms[name] = self.labels[label]
-        return atoms
+            names[label] = name
+        return names
 
     def label(self, name: str) -> np.ndarray:
         if name not in self.labels:
@@ -119,7 +124,7 @@ def atom_name(label: str) -> str:
     """In lower case, with `_` for other signs, and `label_` before what is still no atom."""
     name = re.sub(r"[^a-z0-9_]", "_", label.lower())
     try:
-        return name if parse_formula(name).name == name else f"label_{name}"
+        return name if parse_formula(name, [name]).name == name else f"label_{name}"
     except FormulaError:
         return f"label_{name}"
 

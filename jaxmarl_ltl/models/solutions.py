@@ -10,14 +10,16 @@ import numpy as np
 
 from jaxmarl_ltl._settings import Between, Probability, convert
 from jaxmarl_ltl.errors import FormulaError, UserError
-from jaxmarl_ltl.logic import Formula, compile_formula, parse_formula
+from jaxmarl_ltl.logic import Formula, compile_formula
 from jaxmarl_ltl.logic.fragments import cosafe_forms
 from jaxmarl_ltl.models import sparse
+from jaxmarl_ltl.models.formulas import read_formula
 from jaxmarl_ltl.models.model import ExplicitModel
 from jaxmarl_ltl.models.precision import rounding_slack
 from jaxmarl_ltl.models.products import with_monitors
 from jaxmarl_ltl.models.solvers import unbounded
 from jaxmarl_ltl.models.solvers.bounded import Induction
+from jaxmarl_ltl.models.solvers.choices import Choices
 from jaxmarl_ltl.models.solvers.nature import Nature
 from jaxmarl_ltl.models.solvers.robust import AgainstNature
 from jaxmarl_ltl.models.sparse import ModelError
@@ -111,16 +113,14 @@ def check(
     horizon: int | None = None,
     nature: Attitude = "hostile",
 ) -> Solution:
-    """The greatest or least probability of a formula over the model's labels.
+    """The greatest or least probability of a formula over the model's labels, bare or quoted.
 
     With a horizon H the trace is the labels of states 0 to H. Without one it is infinite, and the
     formula must be co-safe or a safety formula. The solution's model is the product with the
     formula's monitor, since an optimal policy may need that memory.
     """
     _is_hostile(nature)
-    formula = parse_formula(
-        str(formula) if isinstance(formula, Formula) else formula, [*model.atoms]
-    )
+    formula = read_formula(model, str(formula) if isinstance(formula, Formula) else formula)
     if horizon is not None:
         product = with_monitors(model, {"satisfied": compile_formula(formula)}, settle=True)
         return probability_at(product, product.labels["satisfied"], horizon, maximise, nature)
@@ -132,14 +132,30 @@ def check(
             f"pushed inwards) or the negation of such a one, and {formula} is neither. Give a "
             "horizon to read it on finite traces."
         )
-    name = "satisfied" if good_prefix else "violated"
-    product = with_monitors(model, {name: compile_formula(witnessed)}, settle=True)
-    found = reach_probability(product, name, maximise=maximise == bool(good_prefix), nature=nature)
+    found = prefix_probability(model, witnessed, maximise == bool(good_prefix), nature)
     if good_prefix:
         return found
     one = unbounded.Precise(1)
     lower, upper = _outwards(one - found.state_upper, one - found.state_lower)
     return dataclasses.replace(found, state_lower=lower, state_upper=upper)
+
+
+def prefix_probability(
+    model: ExplicitModel, cosafe: Formula, maximise: bool, nature: Attitude, settle: bool = True
+) -> Solution:
+    """That some prefix of an infinite trace satisfies the formula."""
+    product = with_monitors(model, {"witnessed": compile_formula(cosafe)}, settle=settle)
+    return reach_probability(product, "witnessed", maximise=maximise, nature=nature)
+
+
+def total_reward(model: ExplicitModel, maximise: bool) -> Solution:
+    """The expected sum of the model's one reward function, over a play that never ends."""
+    function, rewards = model.transitions, model.choice_rewards()
+    if function.is_interval or rewards.ndim > 1:
+        raise ModelError("With intervals, a total reward needs a horizon or a label to stop at.")
+    _check_total_reward(function, rewards)
+    choices = Choices(Nature(function).typical, function.states, rewards)
+    return _unbounded(model, unbounded.total(choices, maximise))
 
 
 def expected_reward(

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxmarl_ltl.errors import UserError, suggest
 from jaxmarl_ltl.games.safety import safety_formulas
-from jaxmarl_ltl.logic import holds, parse_formula
+from jaxmarl_ltl.logic import holds, reread
 from jaxmarl_ltl.logic.formula import TEMPORAL
 from jaxmarl_ltl.shields.abstractions import Abstraction
 from jaxmarl_ltl.shields.obligations import monitor
@@ -57,7 +57,7 @@ class Board:
     def goal(self, templates: Sequence[str]) -> Goal:
         """The states where every instance holds."""
         env, flags = self.view.env, np.ones(len(self.arena), bool)
-        for formula in (parse_formula(text, env.atoms) for text in safety_formulas(templates, env)):
+        for formula in (reread(text, env.atoms) for text in safety_formulas(templates, env)):
             if any(part.op in TEMPORAL for part in formula.subformulas()):
                 raise UserError(f"'goal' describes one state, so it cannot be temporal: {formula}.")
             self.require_atoms(formula.atoms)

@@ -5,7 +5,7 @@ import warnings
 from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.errors import ObjectiveWarning
 from jaxmarl_ltl.games import Game, SpecPair
-from jaxmarl_ltl.logic import compile_formula, parse_formula
+from jaxmarl_ltl.logic import compile_formula, reread
 from jaxmarl_ltl.logic.formula import TEMPORAL, Op
 from jaxmarl_ltl.models import GameModel, ModelError
 from jaxmarl_ltl.models.game_product import Watched, product_of
@@ -40,8 +40,10 @@ def _lost(game: Game) -> list[SpecPair]:
     invariants = [f"({f})" for f in conjuncts(shield.safety, game.env) if _is_invariant(f)]
 
     def is_possible(spec: SpecPair) -> bool:
-        aim = f"{'!' * (not spec.maximises)}({spec.formula})"
-        return True in compile_formula(" & ".join([aim, *invariants])).possible_verdicts(None)
+        aim = f"{'!' * (not spec.maximises)}({reread(spec.formula, game.env.atoms)})"
+        return True in compile_formula(reread(" & ".join([aim, *invariants]))).possible_verdicts(
+            None
+        )
 
     return [spec for spec in game.specs if not is_possible(spec)]
 
@@ -61,6 +63,6 @@ def _unreached(game: Game, shield: Shield, model: GameModel) -> list[SpecPair]:
 
 
 def _is_invariant(text: str) -> bool:
-    formula = parse_formula(text)
+    formula = reread(text)
     inner = (part for operand in formula.operands for part in operand.subformulas())
     return formula.op is Op.ALWAYS and not any(part.op in TEMPORAL for part in inner)

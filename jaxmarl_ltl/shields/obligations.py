@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.errors import FormulaError
 from jaxmarl_ltl.games.safety import safety_formulas
-from jaxmarl_ltl.logic import Automaton, Formula, compile_safety, parse_formula
+from jaxmarl_ltl.logic import Automaton, Formula, compile_safety, reread
 from jaxmarl_ltl.logic.formula import Op
 from jaxmarl_ltl.logic.implication import implies
 
@@ -19,14 +19,14 @@ Obligations = tuple[tuple[str, ...], ...]
 def monitor(formula: str) -> Automaton:
     """The built-in compiler goes first, since it starts no process and a search needs hundreds."""
     try:
-        return compile_safety(formula, "builtin")
+        return compile_safety(reread(formula), "builtin")
     except FormulaError:
-        return compile_safety(formula)
+        return compile_safety(reread(formula))
 
 
 def conjuncts(templates: Sequence[str], env: Environment) -> tuple[str, ...]:
     """The smallest parts of the templates' instances."""
-    formulas = (parse_formula(text, env.atoms) for text in safety_formulas(templates, env))
+    formulas = (reread(text, env.atoms) for text in safety_formulas(templates, env))
     return tuple(dict.fromkeys(str(part) for formula in formulas for part in _split(formula)))
 
 
@@ -34,7 +34,7 @@ def assign(formulas: Sequence[str], env: Environment, to_all: bool = False) -> O
     """Each goes to the first agent that it names. If it names none, to the first agent, or all."""
 
     def owners(formula: str) -> Sequence[str]:
-        atoms = parse_formula(formula).atoms
+        atoms = reread(formula).atoms
         named = [agent for atom in atoms for agent in env.agents if atom.startswith(f"{agent}_")]
         return named[:1] or (env.agents if to_all else env.agents[:1])
 
@@ -47,7 +47,7 @@ def together(obligations: Obligations) -> tuple[str, ...]:
 
 
 def atoms_of(formulas: Iterable[str]) -> frozenset[str]:
-    return frozenset(atom for formula in formulas for atom in parse_formula(formula).atoms)
+    return frozenset(atom for formula in formulas for atom in reread(formula).atoms)
 
 
 def name_of(obligations: Obligations) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.errors import UserError, located
 from jaxmarl_ltl.games.safety import safety_formulas
+from jaxmarl_ltl.logic import parse_formula
 from jaxmarl_ltl.shields.abstractions import Exact
 from jaxmarl_ltl.shields.board import Board
 from jaxmarl_ltl.shields.contracts import Library
@@ -34,6 +36,9 @@ def solve_shield(env: Environment, safety: tuple[str, ...], settings: ShieldSett
         raise UserError(
             "A shield enforces a safety formula, and this task has none. Give 'safety'."
         )
+    written = [*safety, *settings.goal, *settings.factorised, *chain(*settings.profiles)]
+    for text in safety_formulas(written, env):
+        parse_formula(text, env.atoms)  # refuses what could be read in two ways
     promises = _promises(env, safety, settings)
     shield = Shield(env, safety_formulas(safety, env), settings, tuple(map(Profile, promises)))
     if not shield.looks_ahead:

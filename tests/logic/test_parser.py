@@ -15,7 +15,6 @@ from tests.logic.strategies import formulas
         ("!a R b", "(!a) R b"),
         ("F a U G b", "(F a) U (G b)"),
         ("a U b R c", "a U (b R c)"),
-        ("a R b U c", "(a R b) U c"),
         ("a U b U c", "a U (b U c)"),
         ("a W b U c", "a W (b U c)"),
         ("a R b R c", "a R (b R c)"),
@@ -23,7 +22,7 @@ from tests.logic.strategies import formulas
         ("a | b & c | d", "a | (b & c) | d"),
         ("a | b -> c", "(a | b) -> c"),
         ("a -> b -> c", "a -> (b -> c)"),
-        ("a -> b <-> c", "(a -> b) <-> c"),
+        ("a <-> b -> c", "a <-> (b -> c)"),
         ("a <-> b <-> c", "a <-> (b <-> c)"),
     ],
 )

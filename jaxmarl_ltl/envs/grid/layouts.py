@@ -65,7 +65,8 @@ class Layout:
 
 def tidy_rows(text: Sequence[str]) -> Rows:
     """One row for each line, without indentation and blank lines."""
-    return tuple(filter(None, (line.strip() for line in "\n".join(text).splitlines())))
+    lines = "\n".join(text).removeprefix("\N{BYTE ORDER MARK}").splitlines()
+    return tuple(filter(None, map(str.strip, lines)))
 
 
 @functools.cache

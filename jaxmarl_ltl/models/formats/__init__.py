@@ -1,28 +1,47 @@
 """Reading and writing model files."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxmarl_ltl.errors import UserError, located
-from jaxmarl_ltl.models.formats import archive, drn, storm
+from jaxmarl_ltl.models.formats import archive, drn, symbolic
 from jaxmarl_ltl.models.model import ExplicitModel
 
 SUFFIXES = (".drn", ".jani", ".nm", ".pm", ".prism", ".npz")
+_EXPLICIT = {".drn": drn.read, ".npz": archive.read}
 
 
 def load_model(path: str | os.PathLike[str], constants: str = "") -> ExplicitModel:
     """Read a DRN, PRISM or JANI file. The last two need stormpy, and take `constants` as "N=3"."""
+    with _opening(path, constants) as file:
+        read = _EXPLICIT.get(file.suffix.lower())
+        return read(file) if read else symbolic.build(file, constants)
+
+
+def load_with_property(
+    path: str | os.PathLike[str],
+    property: str,
+    constants: str,
+    properties: str | os.PathLike[str] | None,
+) -> symbolic.Question:
+    named = None if properties is None else Path(properties).expanduser()
+    with _opening(path, constants) as file:
+        if read := _EXPLICIT.get(file.suffix.lower()):
+            return symbolic.ask(read(file), property, named)
+        return symbolic.build_for(file, constants, property, named)
+
+
+@contextlib.contextmanager
+def _opening(path: str | os.PathLike[str], constants: str) -> Iterator[Path]:
     file = Path(path).expanduser()
-    suffix = file.suffix.lower()
     with located(file):
-        if suffix not in SUFFIXES:
+        if file.suffix.lower() not in SUFFIXES:
             raise UserError(f"a model file's name ends in one of {', '.join(SUFFIXES[:-1])}.")
+        if constants and file.suffix.lower() == ".drn":
+            raise UserError("a DRN file has no constants to set.")
         try:
-            if constants and suffix == ".drn":
-                raise UserError("a DRN file has no constants to set.")
-            if suffix in (".drn", ".npz"):
-                return drn.read(file) if suffix == ".drn" else archive.read(file)
-            file.open("rb").close()  # Storm's own complaint about a missing file is obscure
-            return storm.build(file, constants)
+            yield file
         except OSError as error:
             raise UserError(f"cannot read the model: {error.strerror}.") from None

@@ -21,9 +21,13 @@ from jaxmarl_ltl.models.sparse import ModelError
 from jaxmarl_ltl.models.transitions import kind_for
 
 _STATES_PER_WRITE = 20_000
-_HEAD = re.compile(rb"\s*(\S+)\s*(?:\[(.*)\])?(.*)", re.DOTALL)  # a name, rewards, labels
+_HEAD = re.compile(rb"\s*(\S+)\s*(?:\[([^\x22]*)\])?(.*)", re.DOTALL)  # a name, rewards, labels
 _REWARD = re.compile(rb"\[[^\]]*\]|[^,\s]+")
 _LABEL = re.compile(rb'"([^"]*)"|(\S+)')
+_BEFORE_COMMENT = re.compile(rb'(?:"[^"]*"|(?!\s//).)*', re.DOTALL)
+_UNNAMED = "__NOLABEL__"
+# DRN has no escapes, so signs that would break a line are written as in an address.
+_ESCAPED = re.compile("%(09|0A|0B|0C|0D|20|22|25|2F|40|5B|5D)")
 
 
 def read(path: Path) -> ExplicitModel:
@@ -70,7 +74,7 @@ def _text(model: ExplicitModel, starts: np.ndarray) -> Iterator[str]:
         heads = [f"state {state}{nothing}" for state in states.tolist()]
         for name, column in labels.items():
             for i in np.flatnonzero(column[states]).tolist():
-                heads[i] += f" {name}" if _word(name) == name else f' "{name}"'
+                heads[i] += f" {_label(name)}"
         paid = [
             f" {list(row)}" for row in zip(*(r[choices].tolist() for r in rewards), strict=True)
         ]
@@ -89,7 +93,26 @@ def _text(model: ExplicitModel, starts: np.ndarray) -> Iterator[str]:
 
 
 def _word(name: str) -> str:
-    return re.sub(r"\s", "_", name) or "__NOLABEL__"
+    return _escaped(name, r'[\s"\[\]]|^[/@]') or _UNNAMED
+
+
+def _label(name: str) -> str:
+    is_plain = re.fullmatch(r"[\w.-]+", name)
+    return name if is_plain else '"' + _escaped(name, r'[\n\r"\[\]]') + '"'
+
+
+def _escaped(name: str, signs: str) -> str:
+    protected = _ESCAPED.sub(r"%25\1", name)
+    return re.sub(signs, lambda sign: f"%{ord(sign[0]):02X}", protected, flags=re.ASCII)
+
+
+def _name(text: str) -> str:
+    return "" if text == _UNNAMED else _ESCAPED.sub(lambda code: chr(int(code[1], 16)), text)
+
+
+def _uncommented(line: bytes) -> bytes:
+    match = _BEFORE_COMMENT.match(b" " + line)
+    return match[0][1:] if match else line
 
 
 def _number(text: bytes) -> float:
@@ -107,6 +130,7 @@ class _Reader:
         self.successors, self.name_ids = array("i"), array("i")
         self.lower, self.upper = array("d"), array("d")  # the second only once it differs
         self.state_rewards, self.choice_rewards = array("d"), array("d")
+        self.unnamed_place = 0  # Storm writes a reward without a name as one more space
         self.names: dict[bytes, int] = {}
         self.labels: dict[str, list[int]] = collections.defaultdict(list)
 
@@ -127,7 +151,9 @@ class _Reader:
     def _read_header(self) -> None:
         words: list[str] = []
         for number, text in self.lines:
-            self.line, line = number, text.decode(errors="replace").strip()
+            self.line, line = number, _uncommented(text).decode(errors="replace").strip()
+            if words is self.header.get("reward_models") and not line.startswith("@") and line:
+                self.unnamed_place = [*text.split(b" "), b""].index(b"")
             if line == "@model":
                 break
             if line.startswith("@"):
@@ -136,7 +162,7 @@ class _Reader:
             elif line and not line.startswith("//"):
                 if not self.header:
                     raise ModelError("a DRN file is UTF-8 text that starts with '@type:'.")
-                words += line.split()
+                words += re.split(r"\s+", line, flags=re.ASCII)
         else:
             raise ModelError("the file ends before '@model'.")
         if self.header.get("type") not in (["MDP"], ["DTMC"]) or self.header.get("parameters"):
@@ -145,7 +171,7 @@ class _Reader:
             if not "".join(self.header.get(key, [])).isdecimal():
                 raise ModelError(f"the header needs a number under '@{key}'.")
         self.count = int("".join(self.header["nr_states"]))
-        self.reward_names = self.header.get("reward_models", [])
+        self.reward_names = list(map(_name, self.header.get("reward_models", [])))
         given = self.header.get("placeholders", [])
         self.placeholders = {
             name.encode(): value.encode()
@@ -162,7 +188,7 @@ class _Reader:
         )
         try:
             for number, text in self.lines:  # noqa: B007
-                text = text.lstrip()
+                text = (_uncommented(text) if b"//" in text else text).lstrip()
                 if in_choice and text[:1].isdigit():
                     successor, value = text.split(b":")
                     if (target := int(successor)) >= count:
@@ -193,7 +219,7 @@ class _Reader:
             )
         self.choice_starts.append(len(self.name_ids))
         for quoted, bare in _LABEL.findall(labels) if labels else ():
-            self.labels[(quoted or bare).decode()].append(due)
+            self.labels[_name((quoted or bare).decode())].append(due)
 
     def _start_choice(self, text: bytes) -> None:
         name, _ = self._head(text, self.choice_rewards)
@@ -209,6 +235,8 @@ class _Reader:
             raise ValueError
         name, paid, rest = match.groups()
         values = _REWARD.findall(paid or b"") or [b"0"] * len(self.reward_names)
+        if len(values) == len(self.reward_names) + 1 and not self.choice_starts:
+            self.reward_names.insert(self.unnamed_place, "")
         if len(values) != len(self.reward_names):
             raise ModelError(f"{len(values)} rewards, but {len(self.reward_names)} reward models.")
         for value in values:
@@ -245,7 +273,7 @@ class _Reader:
 
     def _model(self) -> ExplicitModel:
         states = sparse.owners(np.append(self.choice_starts, len(self.name_ids)))
-        names = [name.decode(errors="replace").replace("__NOLABEL__", "") for name in self.names]
+        names = [_name(name.decode(errors="replace")) for name in self.names]
         actions, action_names = number_actions(states, np.asarray(self.name_ids), names)
         values = np.asarray(self.lower)
         if self.upper:

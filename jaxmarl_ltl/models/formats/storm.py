@@ -1,15 +1,9 @@
-"""PRISM and JANI files, and Storm's own models, through stormpy."""
+"""Storm's own models, through stormpy."""
 
-import contextlib
-import re
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxmarl_ltl._optional import import_extra
-from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.distribution import StateDistribution
 from jaxmarl_ltl.models.formats.formatter import ExplicitFormatter
@@ -42,12 +36,23 @@ class StormpyFormatter(ExplicitFormatter):
             name: _mask(model.labeling.get_states(name), count)
             for name in sorted(model.labeling.get_labels())
         }
+        if not labels.get("out_of_bounds", np.True_).any():  # Storm's check of ranges
+            del labels["out_of_bounds"]
         rewards = {
             name: rewards_by_choice(function, states, actions, self._rewards(name, states))
             for name in sorted(model.reward_models)
         }
         initial = StateDistribution.over(count, np.array(model.initial_states))
         return ExplicitModel(function, initial, labels, rewards, self._valuations(), action_names)
+
+    def state_rewards(self) -> dict[str, np.ndarray]:
+        """What each reward pays for being in a state, whatever the action. Not for intervals."""
+        nothing = np.zeros(self.model.nr_states)
+        return {
+            name: self._numbers(own.state_rewards) if own.has_state_rewards else nothing
+            for name, own in self.model.reward_models.items()
+            if not self.model.supports_uncertainty
+        }
 
     def _transitions(self, states: np.ndarray, actions: np.ndarray) -> TransitionFunction:
         matrix = self.model.transition_matrix
@@ -87,46 +92,12 @@ class StormpyFormatter(ExplicitFormatter):
             return {}
         valuations = self.model.state_valuations
         variables = sorted(valuations.get_all_variables(), key=lambda variable: variable.index)
-        columns = {v.name: np.array(valuations.get_values_states(v)) for v in variables}
+        columns = {
+            v.name: np.array(valuations.get_values_states(v))
+            for v in variables
+            if not v.has_rational_type()  # JANI's transient rewards, which are no part of a state
+        }
         return {name: column for name, column in columns.items() if column.dtype != object}
-
-
-def build(path: Path, constants: str) -> ExplicitModel:
-    stormpy = import_extra("stormpy", "storm", "reading PRISM and JANI files")
-    with _plain_errors(stormpy):
-        is_jani = path.suffix.lower() == ".jani"
-        source = stormpy.parse_jani_model(path)[0] if is_jani else stormpy.parse_prism_program(path)
-        if constants:
-            source, _ = stormpy.instantiate_constants(source, constants)
-        if source.has_undefined_constants:
-            missing = ",".join(f"{c.name}=…" for c in source.constants if not c.defined)
-            raise UserError(f"the model has undefined constants. Set `constants` to {missing}")
-        options = stormpy.BuilderOptions()
-        for part in ("all_labels", "all_reward_models", "choice_labels", "state_valuations"):
-            getattr(options, f"set_build_{part}")()
-        try:
-            model = stormpy.build_model(source, options=options)
-        except RuntimeError as error:
-            if "interval" not in str(error):
-                raise
-            model = stormpy.build_model[stormpy.Interval](source, options=options)
-        return StormpyFormatter(model).explicit
-
-
-@contextlib.contextmanager
-def _plain_errors(stormpy: Any) -> Iterator[None]:
-    """Storm would also print each error, on standard output."""
-    tools = stormpy.developer
-    level = tools.get_log_level()
-    tools.set_log_level(tools.LogLevel.OFF)
-    try:
-        yield
-    except (RuntimeError, UnicodeDecodeError, stormpy.exceptions.StormError) as error:
-        message = re.sub(r"^\w+Exception: ", "", str(error)).strip()
-        message = re.sub(r"Parsing error at (\d+):(\d+):\s*", r"line \1, column \2: ", message)
-        raise ModelError(message) from None
-    finally:
-        tools.set_log_level(level)
 
 
 def _mask(states: Any, count: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from jaxmarl_ltl.models.solvers.nature import Nature
 from jaxmarl_ltl.models.sparse import ModelError
 
 _LARGEST_POLICY = 2**31  # bytes
+_LEAST = 1e-200  # at which a positive value is kept, so that it never underflows to 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ class Induction:
         terms = 4 + np.diff(self.nature.transitions.entry_starts).max()
         largest = abs(self.final).max() + self.horizon * np.abs(self.rewards).max()
         slack = ~self.stopped * self.horizon * terms * np.finfo(float).eps * largest
+        if self._only_adds:
+            share = 2 * self.horizon * terms * np.finfo(float).eps
+            slack = np.minimum(slack, share * values + 1e10 * _LEAST * (values > 0))
         return values - slack, values + slack
 
     def policy(self) -> np.ndarray:
@@ -50,6 +55,12 @@ class Induction:
         policy[:step] = policy[step : step + 1]
         return policy
 
+    @cached_property
+    def _only_adds(self) -> bool:
+        """Then rounding is relative, and a value of 0 is exact."""
+        lowest = min(self.final.min(), np.min(self.rewards))
+        return lowest >= 0 and not self.nature.transitions.is_interval
+
     def _steps(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """From the last step back: states' values, choices' values, and the best of those.
 
@@ -58,11 +69,13 @@ class Induction:
         starts = self.nature.transitions.choice_starts
         optimum = sparse.row_reducer(starts, np.maximum if self.maximise else np.minimum)
         values, preference = self.final, 1 if self.maximise != self.hostile else -1
-        for _ in range(self.horizon):
+        for step in range(self.horizon):
             worth = self.nature.pick(preference * values) @ (self.discount * values)
             worth += self.rewards
             best = optimum(worth)
             later, values = values, np.where(self.stopped, self.final, best)
+            if step % 4 == 3 and self._only_adds:
+                values[(values > 0) & (values < _LEAST)] = _LEAST
             yield values, worth, best
             if (later == values).all():
                 return

@@ -90,7 +90,7 @@ class Choices:
 
     def surely_reaching(self, goal: np.ndarray) -> np.ndarray:
         """The choices that keep the goal reachable with probability 1."""
-        allowed, hopeful = ~goal[self.states] & self._moving, np.ones(self.n_states, bool)
+        allowed, hopeful = ~goal[self.states] & self.moving, np.ones(self.n_states, bool)
         while ((reaching := self.may_reach(goal, allowed)) != hopeful).any():
             allowed, hopeful = self.avoiding(~reaching, allowed), reaching
         return allowed
@@ -98,7 +98,7 @@ class Choices:
     def end_components(self, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A number for each state, shared within a maximal end component of the allowed choices;
         and the choices that stay inside one."""
-        inside = allowed & self._moving
+        inside = allowed & self.moving
         while True:
             inside = self.avoiding(~self.offering(inside), inside)
             used = np.repeat(inside, np.diff(self.rows.indptr))
@@ -124,7 +124,7 @@ class Choices:
         return policy
 
     @cached_property
-    def _moving(self) -> np.ndarray:
+    def moving(self) -> np.ndarray:
         """Not the mere loops, with which a chain would come apart one state per round."""
         return self.any_entry(self.rows.indices != self.sources)
 

@@ -6,7 +6,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from jaxmarl_ltl.models.solvers.choices import NONE, Choices
+from jaxmarl_ltl.models.solvers.elimination import eliminate
 from jaxmarl_ltl.models.solvers.fixed_point import Precise, enclose
+
+_LOOSE = 1e-7  # the relative gap between two bounds
 
 
 class Bounds(NamedTuple):
@@ -30,7 +33,8 @@ def reach(choices: Choices, goal: np.ndarray, maximise: bool) -> Bounds:
     allowed = unknown[choices.states]
     # A minimiser who could stay among the unknown states would have been found to have value 0.
     bounds = _solve(choices, surely.astype(Precise), allowed, allowed & maximise, maximise, policy)
-    return Bounds(bounds.lower.clip(0, 1), bounds.upper.clip(0, 1), bounds.policy)
+    below_one = np.where(surely, 1, np.nextafter(1, 0))
+    return Bounds(bounds.lower.clip(0, below_one), bounds.upper.clip(0, 1), bounds.policy)
 
 
 def accumulate(choices: Choices, goal: np.ndarray, maximise: bool) -> Bounds:
@@ -52,6 +56,21 @@ def accumulate(choices: Choices, goal: np.ndarray, maximise: bool) -> Bounds:
     bounds = _solve(choices, values, allowed, free, maximise, policy)
     floor = 0 if (choices.rewards >= 0).all() else -np.inf
     return bounds._replace(lower=np.maximum(bounds.lower, floor))
+
+
+def total(choices: Choices, maximise: bool) -> Bounds:
+    """The expected sum of rewards, none negative, over a play that never ends."""
+    paying, everything = choices.rewards > 0, np.ones(len(choices.states), bool)
+    if not maximise:
+        # The states whose every choice pays are lost to a player who would stay among the rest.
+        resting = choices.avoiding(~choices.offering(~paying), ~paying)
+        return accumulate(choices, choices.offering(resting), False)
+    looping = choices.end_components(everything)[1] | ~choices.moving
+    endless = choices.may_reach(choices.offering(looping & paying), everything)
+    allowed = (choices.may_reach(choices.offering(paying), everything) & ~endless)[choices.states]
+    values, policy = np.where(endless, Precise(np.inf), 0), np.full(choices.n_states, NONE)
+    bounds = _solve(choices, values, allowed, allowed & ~paying, True, policy)
+    return bounds._replace(lower=np.maximum(bounds.lower, 0))
 
 
 def _solve(
@@ -78,12 +97,22 @@ def _solve(
         quotient, origins = _quotient(choices, allowed, image, len(merged) + 2)
         least, most, exits = enclose(quotient, np.array([0, 1]), maximise)
 
+        least, most = _tightened(quotient, least[: len(merged)], most[: len(merged)])
         lower[unknown], upper[unknown] = least[groups], most[groups]
         taken = np.zeros(len(allowed), bool)
         taken[origins[exits]] = True
         to_exit = np.maximum(choices.first(taken), choices.toward(choices.offering(taken), inside))
         policy[unknown] = to_exit[unknown]
     return Bounds(lower, upper, np.where(policy == NONE, choices.starts[:-1], policy))
+
+
+def _tightened(choices: Choices, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A chain that is too slow for `enclose`, or whose values are too small, is eliminated."""
+    is_chain = len(choices.states) == len(lower) and (choices.rewards >= 0).all()
+    loose = is_chain and not (upper * (1 - _LOOSE) <= lower).all()
+    if loose and (found := eliminate(choices, np.array([0, 1]))):
+        return np.maximum(lower, found[0]), np.minimum(upper, found[1])
+    return lower, upper
 
 
 def _quotient(

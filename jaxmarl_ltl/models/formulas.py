@@ -1,0 +1,41 @@
+"""Formulas over a model's labels, which may be quoted as in PRISM."""
+
+import re
+
+from jaxmarl_ltl.errors import FormulaError, suggest
+from jaxmarl_ltl.logic import Formula, parse_formula
+from jaxmarl_ltl.logic.parser import check_grouping
+from jaxmarl_ltl.models.model import ExplicitModel, atom_name
+
+_QUOTED = re.compile(r'"([^"]*)"')
+
+
+def read_formula(model: ExplicitModel, text: str) -> Formula:
+    """In the names of `model.atoms`. With quoted labels, PRISM must group it as we do."""
+    names = model.atom_names
+
+    def atom(quoted: re.Match[str]) -> str:
+        if quoted[1] not in names:
+            raise FormulaError(f"Unknown label {quoted[0]}. {suggest(quoted[1], names)}")
+        return f" {names[quoted[1]]} "
+
+    if not isinstance(text, str):
+        return parse_formula(text)  # which says what is wrong
+    for word in re.findall(r"\w+", _QUOTED.sub(" ", text)):
+        meant = [f'"{label}"' for label in names if atom_name(label) == word]
+        if len(meant) > 1 and word not in names:
+            raise FormulaError(f"'{word}' could be {' or '.join(meant)}. Write it with its quotes.")
+    plain, atoms = _QUOTED.sub(atom, text), [*names.values()]
+    formula = parse_formula(plain, atoms)
+    if plain != text:
+        try:
+            check_grouping(plain, atoms, "PRISM")
+        except FormulaError as error:
+            raise FormulaError(f"{error} PRISM's own language is for --property.") from None
+    return formula
+
+
+def with_labels(model: ExplicitModel, formula: Formula) -> str:
+    """With its grouping, and in quotes each label that is no atom as it stands."""
+    labels = {atom: f'"{label}"' for label, atom in model.atom_names.items() if atom != label}
+    return re.sub(r"\w+", lambda word: labels.get(word[0], word[0]), formula.grouped())

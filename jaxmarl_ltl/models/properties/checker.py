@@ -1,0 +1,199 @@
+"""The value of each kind of property, in every state that is asked about."""
+
+import dataclasses
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxmarl_ltl.errors import suggest
+from jaxmarl_ltl.logic import Formula
+from jaxmarl_ltl.logic.formula import Op
+from jaxmarl_ltl.logic.fragments import cosafe_forms
+from jaxmarl_ltl.models.distribution import StateDistribution
+from jaxmarl_ltl.models.model import ExplicitModel, rewards_by_choice
+from jaxmarl_ltl.models.properties.paths import Paths, Values
+from jaxmarl_ltl.models.properties.syntax import Bound, Node, Reward, unsolved
+from jaxmarl_ltl.models.solutions import Attitude, expected_reward, prefix_probability, total_reward
+from jaxmarl_ltl.models.solvers.bounded import Induction
+from jaxmarl_ltl.models.solvers.nature import Nature
+from jaxmarl_ltl.models.sparse import ModelError
+
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_TRUE = Node("true")
+
+
+@dataclass(frozen=True)
+class Checker:
+    """`wanted` marks the states whose result is read. `state_rewards` is the part of each reward
+    that states pay, where the file tells it from that of actions."""
+
+    model: ExplicitModel
+    state_rewards: Mapping[str, np.ndarray]
+    nature: Attitude
+
+    def states(self, node: Node, wanted: np.ndarray | None = None) -> np.ndarray:
+        count = self.model.n_states
+        if node.op == "label":
+            return self.model.label(node.label)
+        if node.op in ("true", "false"):
+            return np.full(count, node.op == "true")
+        if node.comparison:
+            return self._meets_threshold(node, np.ones(count, bool) if wanted is None else wanted)
+        if node.is_number or not node.is_of_states:
+            raise unsolved("a path or a number in place of a condition on states")
+        parts = [self.states(operand, wanted) for operand in node.operands]
+        return (
+            ~parts[0] if node.op == "!" else (np.all if node.op == "&" else np.any)(parts, axis=0)
+        )
+
+    def numbers(self, node: Node, wanted: np.ndarray) -> Values:
+        maximise = node.maximise
+        if maximise is None and node.comparison:  # it must hold under every policy
+            maximise = node.comparison.startswith("<")
+        if maximise is None and (self.model.transitions.is_interval or not self.model.is_chain):
+            raise ModelError(f"the model has choices, so ask for {node.op}min or {node.op}max.")
+        paths = Paths(self.model, bool(maximise), self.nature)
+        if node.op == "P":
+            return self._probability(node.operands[0], paths, wanted)
+        return self._expectation(node.operands[0], node.reward if node.op == "R" else None, paths)
+
+    def _meets_threshold(self, node: Node, wanted: np.ndarray) -> np.ndarray:
+        (lower, upper), threshold = self.numbers(node, wanted), float(node.threshold)
+        is_probability = node.op == "P" and node.operands[0].op != "||"  # and no ratio of two
+        if is_probability and threshold in (0, 1) and not self.model.transitions.is_interval:
+            lower = upper = lower if threshold else upper  # which is exact there
+        compare = _COMPARISONS[str(node.comparison)]
+        holds = compare(lower, threshold)
+        if (tied := wanted & (holds != compare(upper, threshold))).any():
+            state = tied.argmax()
+            raise ModelError(
+                f"in state {state} the value is between {float(lower[state])!r} and "
+                f"{float(upper[state])!r}, too near {node.threshold} to compare. Ask for it with "
+                "'=?', or move the threshold."
+            )
+        return holds
+
+    def _probability(self, path: Node, paths: Paths, wanted: np.ndarray) -> Values:
+        is_simple = all(operand.is_of_states for operand in path.operands)
+        if path.op == "||":
+            return self._conditional(path.operands[0], path.operands[1], paths, wanted)
+        if path.op in ("F", "U") and is_simple:
+            left, right = map(self.states, (_TRUE, *path.operands)[-2:])
+            return self._until(left, right, path.bounds, paths, wanted)
+        if path.op == "G" and is_simple:
+            opposite = dataclasses.replace(paths, maximise=not paths.maximise)
+            leaves = ~self.states(path.operands[0])
+            return opposite.until(self.states(_TRUE), leaves, Bound()).complement()
+        if path.op == "X" and is_simple:
+            then = 1.0 * self.states(path.operands[0])
+            return paths.earlier(Values(then, then), 1, ~self.states(_TRUE))
+        return self._by_monitor(path, paths, wanted)
+
+    def _until(
+        self,
+        left: np.ndarray,
+        right: np.ndarray,
+        bounds: tuple[Bound, ...],
+        paths: Paths,
+        wanted: np.ndarray,
+    ) -> Values:
+        if len(bounds) < 2 and not any(bound.reward for bound in bounds):
+            return paths.until(left, right, next(iter(bounds), Bound()))
+        costs = [self._rewards(bound.reward) for bound in bounds]
+        if any(own.ndim > 1 or (own < 0).any() or (own % 1).any() for own in costs):
+            raise unsolved("a bound on a reward that is not a whole number of at least 0")
+        whole = np.transpose(costs).clip(max=2**40).astype(np.int64)
+        return paths.until_spent(left, right, bounds, whole, np.flatnonzero(wanted))
+
+    def _by_monitor(self, path: Node, paths: Paths, wanted: np.ndarray) -> Values:
+        labels: dict[str, np.ndarray] = {}
+
+        def translated(node: Node) -> Formula:
+            if node.is_of_states:
+                labels[name := f"p{len(labels)}"] = self.states(node)
+                return Formula(Op.ATOM, name=name)
+            if node.bounds or node.op in ("C", "I", "||"):
+                raise unsolved("a bounded operator that is nested in another path operator")
+            op = Op.RELEASE if node.op == "release" else Op(node.op)
+            return Formula(op, tuple(map(translated, node.operands)))
+
+        good, bad = cosafe_forms(translated(path))
+        if (witnessed := good or bad) is None:
+            raise unsolved("a path formula that is neither co-safe nor a safety formula")
+        starts = StateDistribution.over(len(wanted), np.flatnonzero(wanted))
+        model = ExplicitModel(self.model.transitions, starts, labels)
+        found = prefix_probability(
+            model, witnessed, paths.maximise == bool(good), self.nature, False
+        )
+        nodes, values = found.model.initial.support()[0], np.zeros((2, len(wanted)))
+        origins = found.model.valuations["state"][nodes]
+        values[:, origins] = found.state_lower[nodes], found.state_upper[nodes]
+        return Values(*values) if good else Values(*values).complement()
+
+    def _conditional(self, event: Node, given: Node, paths: Paths, wanted: np.ndarray) -> Values:
+        if self.model.transitions.is_interval or not self.model.is_chain:
+            raise unsolved("a conditional probability in a model with choices")
+        both, base = (
+            self._probability(x, paths, wanted) for x in (Node("&", (event, given)), given)
+        )
+        if (base.upper[wanted] == 0).any():
+            raise ModelError("the condition has probability 0.")
+        lower, upper = (
+            both.lower / base.upper.clip(min=1e-300),
+            both.upper / base.lower.clip(min=1e-300),
+        )
+        return Values(np.nextafter(lower, 0).clip(max=1), np.nextafter(upper, 2).clip(max=1))
+
+    def _expectation(self, path: Node, reward: Reward | None, paths: Paths) -> Values:
+        function, maximise = self.model.transitions, paths.maximise
+        if path.op == "I":
+            final, nowhere = self._of_states(self._name(reward)), ~self.states(_TRUE)
+            steps, hostile = int(path.bounds[0].high or 0), self.nature == "hostile"
+            return Values(
+                *Induction(Nature(function), steps, final, nowhere, maximise, hostile).bounds()
+            )
+        paid = rewards_by_choice(function, function.states, function.actions, self._rewards(reward))
+        model = ExplicitModel(function, self.model.initial, rewards={"asked": paid})
+        if path.op == "F":
+            goal = self.states(path.operands[0])
+            found = expected_reward(model, maximise=maximise, until=goal, nature=self.nature)
+        elif path.op == "C" and not path.bounds:
+            found = total_reward(model, maximise)
+        elif path.op == "C" and path.bounds == (Bound(high=path.bounds[0].high),):
+            steps = max(path.bounds[0].high or 0, 0)
+            found = expected_reward(model, maximise=maximise, horizon=steps, nature=self.nature)
+        else:
+            raise unsolved("a reward that is conditional, or bounded by another reward")
+        return Values(found.state_lower, found.state_upper)
+
+    def _rewards(self, reward: Reward | None) -> np.ndarray:
+        """For each choice. Without a reward, each step counts 1."""
+        function = self.model.transitions
+        if reward is None:
+            return np.ones(function.n_choices)
+        whole = self.model.choice_rewards(name := self._name(reward))
+        if reward.parts is None:
+            return whole
+        of_states = self._of_states(name)[function.states]
+        return ("exit" in reward.parts) * of_states + ("steps" in reward.parts) * (
+            whole - of_states
+        )
+
+    def _name(self, reward: Reward | None) -> str:
+        names = [*self.model.rewards]
+        name = reward and reward.name
+        if name is None and (len(names) == 1 or "" in names):
+            return min(names)
+        if name not in names:
+            problem = (
+                f"the model has no reward '{name}'" if name else 'name a reward, as in R{"name"}'
+            )
+            raise ModelError(f"{problem}. {suggest(name or '', names)}")
+        return str(name)
+
+    def _of_states(self, name: str) -> np.ndarray:
+        if name not in self.state_rewards:
+            raise unsolved("rewards of states apart from those of actions, in this kind of file")
+        return self.state_rewards[name]

@@ -1,0 +1,170 @@
+"""The probability that one condition holds until another does, perhaps within bounds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmarl_ltl.models import sparse
+from jaxmarl_ltl.models.distribution import StateDistribution
+from jaxmarl_ltl.models.model import ExplicitModel
+from jaxmarl_ltl.models.properties.syntax import Bound
+from jaxmarl_ltl.models.solutions import Attitude, reach_probability
+from jaxmarl_ltl.models.solvers.bounded import Induction
+from jaxmarl_ltl.models.solvers.nature import Nature
+from jaxmarl_ltl.models.sparse import ModelError
+
+_MOST_PAIRS = 2**30  # of a state and what has been spent
+_MOST_TRANSITIONS = 50_000_000
+
+
+class Values(NamedTuple):
+    """For each state. A probability is 0 only if `upper` is, and 1 only if `lower` is."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+
+    def complement(self) -> "Values":
+        lower, upper = np.nextafter(1 - self.upper, 0), np.nextafter(1 - self.lower, 1)
+        return Values(np.where(self.upper > 0, lower, 1), np.where(self.lower < 1, upper, 0))
+
+
+@dataclass(frozen=True)
+class Paths:
+    model: ExplicitModel
+    maximise: bool
+    nature: Attitude
+
+    def until(self, left: np.ndarray, right: np.ndarray, steps: Bound) -> Values:
+        if steps.high is None:
+            found = self._reach(_stopped(self.model, ~left), right)
+        elif steps.high < steps.low:
+            return Values(0.0 * right, 0.0 * right)
+        else:
+            found = self.earlier(
+                Values(1.0 * right, 1.0 * right), steps.high - steps.low, right | ~left
+            )
+        if steps.low:
+            found = Values(*(left * x for x in self.earlier(found, 1, np.zeros_like(left))))
+            found = self.earlier(found, steps.low - 1, ~left)
+        return found
+
+    def earlier(self, values: Values, steps: int, stopped: np.ndarray) -> Values:
+        """The values that many steps before. A `stopped` state keeps its own."""
+        found = self._induct(values, steps, stopped, self.maximise)
+        if ((found.lower < 1) & (found.upper == 1)).any():  # rounding hides whether it is certain
+            lower, upper = self._induct(
+                values.complement(), steps, stopped, not self.maximise
+            ).complement()
+            return Values(np.maximum(found.lower, lower), np.minimum(found.upper, upper))
+        return found
+
+    def until_spent(
+        self,
+        left: np.ndarray,
+        right: np.ndarray,
+        bounds: Sequence[Bound],
+        costs: np.ndarray,
+        starts: np.ndarray,
+    ) -> Values:
+        """With bounds on the sums of whole `costs`, by [choice, bound]. It is solved for `starts`
+        alone, in a model whose states also hold what has been spent."""
+        lower, upper = np.zeros(len(left)), np.zeros(len(left))
+        if all(bound.high is None or bound.low <= bound.high for bound in bounds):
+            model, firsts = _Spending(self.model, left, right, bounds, costs).unfolded(starts)
+            found = self._reach(model, np.arange(model.n_states) == model.n_states - 1)
+            lower[starts], upper[starts] = found.lower[firsts], found.upper[firsts]
+        return Values(lower, upper)
+
+    def _reach(self, model: ExplicitModel, goal: np.ndarray) -> Values:
+        found = reach_probability(model, goal, maximise=self.maximise, nature=self.nature)
+        return Values(found.state_lower, found.state_upper)
+
+    def _induct(self, values: Values, steps: int, stopped: np.ndarray, maximise: bool) -> Values:
+        nature, hostile = Nature(self.model.transitions), self.nature == "hostile"
+        finals = values[:1] if np.array_equal(*values) else values
+        found = [Induction(nature, steps, x, stopped, maximise, hostile).bounds() for x in finals]
+        return Values(found[0][0].clip(0, 1), found[-1][1].clip(0, 1))
+
+
+def _stopped(model: ExplicitModel, states: np.ndarray) -> ExplicitModel:
+    function = model.transitions
+    if not states.any():
+        return model
+    choices = np.flatnonzero(~states[function.states])
+    entries, starts = sparse.select(function.entry_starts, choices)
+    rows = function.states[choices], function.actions[choices], starts
+    rest = function.successors[entries], function.values[entries]
+    kept = type(function).from_rows(model.n_states, model.n_actions, *rows, *rest)
+    return ExplicitModel(kept, model.initial)
+
+
+class _Spending:
+    """A node is what has been spent × the number of states + a state. Then come failure and
+    success. Without an upper bound, a sum is only followed as far as its lower one."""
+
+    def __init__(
+        self,
+        model: ExplicitModel,
+        left: np.ndarray,
+        right: np.ndarray,
+        bounds: Sequence[Bound],
+        costs: np.ndarray,
+    ) -> None:
+        self.function, self.left, self.right, self.costs = model.transitions, left, right, costs
+        self.shape = [*((b.low if b.high is None else b.high) + 1 for b in bounds), model.n_states]
+        self.failure = math.prod(self.shape)
+        if self.failure > _MOST_PAIRS:
+            raise _too_large()
+        self.low = np.array([bound.low for bound in bounds])
+        self.high = np.array([math.inf if b.high is None else b.high for b in bounds])
+
+    def unfolded(self, starts: np.ndarray) -> tuple[ExplicitModel, np.ndarray]:
+        """Its last state is success. With each start's number there."""
+        firsts = self._arrive(np.zeros((len(starts), len(self.low)), int), starts)
+        seen, found, size = np.zeros(self.failure + 2, bool), firsts, 0
+        parts: list[tuple[np.ndarray, ...]] = []
+        seen[self.failure :] = True
+        while len(frontier := np.unique(found[~seen[found]])) or not parts:
+            seen[frontier] = True
+            parts.append(self._edges(frontier))
+            if (size := size + len(found := parts[-1][-1])) > _MOST_TRANSITIONS:
+                raise _too_large()
+        sources, choices, lengths, entries, targets = map(np.concatenate, zip(*parts, strict=True))
+        nodes, function = np.flatnonzero(seen), self.function
+        unfolded = type(function).from_rows(
+            len(nodes),
+            function.n_actions,
+            np.searchsorted(nodes, sources),
+            function.actions[choices],
+            sparse.pointers(lengths),
+            np.searchsorted(nodes, targets),
+            function.values[entries],
+        )
+        numbers = np.searchsorted(nodes, firsts)
+        return ExplicitModel(unfolded, StateDistribution.over(len(nodes), numbers)), numbers
+
+    def _edges(self, nodes: np.ndarray) -> tuple[np.ndarray, ...]:
+        *spent, states = np.unravel_index(nodes, self.shape)
+        choices, starts = sparse.select(self.function.choice_starts, states)
+        places, (entries, starts) = (
+            sparse.owners(starts),
+            sparse.select(self.function.entry_starts, choices),
+        )
+        after = np.repeat(
+            np.transpose(spent)[places] + self.costs[choices], np.diff(starts), axis=0
+        )
+        targets = self._arrive(after, self.function.successors[entries])
+        return nodes[places], choices, np.diff(starts), entries, targets
+
+    def _arrive(self, spent: np.ndarray, states: np.ndarray) -> np.ndarray:
+        within = (spent <= self.high).all(axis=1)
+        nodes = np.ravel_multi_index((*spent.T, states), self.shape, mode="clip")
+        won = within & self.right[states] & (spent >= self.low).all(axis=1)
+        return np.where(won | ~(within & self.left[states]), self.failure + won, nodes)
+
+
+def _too_large() -> ModelError:
+    return ModelError("with the sums of its bounded rewards the model is too large. Lower a bound.")
