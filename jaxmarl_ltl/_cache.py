@@ -1,5 +1,6 @@
 """JAX's persistent compilation cache, so that a repeated command compiles nothing."""
 
+import contextlib
 import os
 import warnings
 from pathlib import Path
@@ -22,7 +23,7 @@ def cache_compilations(folder: str | os.PathLike[str] | None = None) -> Path | N
     if not jax.config.values["jax_enable_compilation_cache"]:
         return None
     if folder is None and (configured := jax.config.values["jax_compilation_cache_dir"]):
-        return Path(configured)
+        return _without_orphans(Path(configured))
     try:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         path = caches / "jaxmarl-ltl" if folder is None else Path(folder).expanduser()
@@ -35,4 +36,14 @@ def cache_compilations(folder: str | os.PathLike[str] | None = None) -> Path | N
             jax.config.update(name, value)
     compilation_cache.set_cache_dir(str(path.absolute()))
     compilation_cache.reset_cache()  # JAX decides at its first compilation whether it has one
-    return path
+    return _without_orphans(path)
+
+
+def _without_orphans(folder: Path) -> Path:
+    """JAX writes an entry and then its time of use. One without that makes every write fail."""
+    if jax.config.values["jax_compilation_cache_max_size"] != -1:  # otherwise it keeps no times
+        with contextlib.suppress(OSError):
+            for entry in folder.glob("*-cache"):
+                if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                    entry.unlink(missing_ok=True)
+    return folder

@@ -55,7 +55,7 @@ def uniform_arrays(key: PRNGKeyArray, *shapes: tuple[int, ...]) -> list[Float[Ar
 def categorical(key: PRNGKeyArray, logits: Float[Array, "*batch options"]) -> Int[Array, "*batch"]:
     """`jax.random.categorical`, from `uniforms`."""
     draws = jnp.maximum(uniforms(key, logits.shape), 2.0**-25)  # at 0 an option could not win
-    return jnp.argmax(logits - jnp.log(-jnp.log(draws)), axis=-1)
+    return jnp.argmax(logits - jnp.log(-jnp.log(draws)), axis=-1).astype(jnp.int32)
 
 
 def pick(uniform: Float[Array, "*shape"], count: ArrayLike) -> Int[Array, "*shape"]:
@@ -77,10 +77,10 @@ def deal(uniform: Float[Array, "draws"], count: ArrayLike) -> Int[Array, "draws"
 def nth(eligible: Bool[Array, "options"], ranks: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
     """The indices of the eligible options of these ranks. With too few, one past the end."""
     if len(eligible) > 128:
-        return (jnp.cumsum(eligible) <= ranks[..., None]).sum(axis=-1)
+        return (jnp.cumsum(eligible) <= ranks[..., None]).sum(axis=-1, dtype=jnp.int32)
     # For a batch of short lists, a product is many times faster than `cumsum`, and as exact.
     so_far = eligible.astype(jnp.float32) @ np.tri(len(eligible), dtype=np.float32).T
-    return (so_far <= ranks[..., None]).sum(axis=-1)
+    return (so_far <= ranks[..., None]).sum(axis=-1, dtype=jnp.int32)
 
 
 def choose(uniform: Float[Array, ""], eligible: Bool[Array, "options"]) -> Int[Array, ""]:

@@ -8,6 +8,8 @@ from hypothesis import settings
 
 from jaxmarl_ltl.logic import spot_backend
 
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # for the processes that tests start, too
+jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
 # These programs run once, so compiling them well costs more than it saves.
 jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows

@@ -112,7 +112,8 @@ class ShellGame(jl.Environment):
 
 def variant(kind, **members):
     """A subclass with those members replaced."""
-    return type(f"{kind.__name__}{next(_numbers)}", (kind,), members | {"__module__": __name__})
+    name = f"{kind.__name__}{next(_numbers)}"
+    return globals().setdefault(name, type(name, (kind,), members | {"__module__": __name__}))
 
 
 def amended(kind, change):

@@ -1,5 +1,6 @@
 """A JaxMARL environment under our monitors."""
 
+import contextlib
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
+from jaxmarl_ltl._batching import take
 from jaxmarl_ltl._settings import Count
 from jaxmarl_ltl.envs import Box, Environment, Outcome
 from jaxmarl_ltl.errors import UserError
@@ -28,9 +30,10 @@ class WrappedState:
 class FromJaxMARL(Environment[WrappedState, Array]):
     """Subclass it with `make` and `label`. Actions must be discrete.
 
-    An episode ends when JaxMARL's does, or after `max_cycles` steps. Observations are flattened,
-    and shorter ones padded with zeros. JaxMARL draws inside its step, so the noise is only a key,
-    and the game cannot be enumerated or shielded.
+    An episode ends when JaxMARL's does, or after `max_cycles` steps. An ending that would not have
+    come with the state's `step` at 0 is a truncation. Observations are flattened, and shorter ones
+    padded with zeros. JaxMARL draws inside its step, so the noise is only a key, and the game
+    cannot be enumerated or shielded.
     """
 
     version: ClassVar[int] = 1
@@ -48,11 +51,18 @@ class FromJaxMARL(Environment[WrappedState, Array]):
     @cached_property
     def inner(self) -> Any:
         with jax.ensure_compile_time_eval():  # the first use may be inside a traced function
-            return self.make()
+            inner = self.make()
+        for agent in inner.agents:
+            if not hasattr(space := inner.action_space(agent), "n"):
+                raise UserError(
+                    f"{type(inner).__name__} gives {agent} a {type(space).__name__} of actions, "
+                    "and only Discrete ones are supported."
+                )
+        return inner
 
     @property
     def agents(self) -> tuple[str, ...]:
-        return tuple(self.inner.agents)
+        return tuple(x if isinstance(x, str) else f"agent_{x}" for x in self.inner.agents)
 
     @property
     def num_actions(self) -> int:
@@ -80,33 +90,31 @@ class FromJaxMARL(Environment[WrappedState, Array]):
 
     def reset(self, key: PRNGKeyArray) -> WrappedState:
         def step(state: Any) -> Any:
-            idle = dict.fromkeys(self.agents, jnp.int32(0))
-            return self.inner.step_env(jax.random.PRNGKey(0), state, idle)[1]
+            idle = jnp.zeros(self.num_agents, jnp.int32)
+            return self._step(jax.random.PRNGKey(0), state, idle)[1]
 
-        views, state = self.inner.reset(jax.random.bits(key, (2,)))
+        views, state = self.inner.reset(jax.random.bits(key, (2,), jnp.uint32))
         # Some reset with other types than they step with.
         state = jax.tree.map(_with_type_of, state, jax.eval_shape(step, state))
         return WrappedState(state, self._stacked(views), jnp.int32(0))
 
     def sample_noise(self, key: PRNGKeyArray, state: WrappedState) -> UInt32[Array, "2"]:
-        return jax.random.bits(key, (2,))  # a legacy key, which is what JaxMARL is tested with
+        return jax.random.bits(key, (2,), jnp.uint32)  # a legacy key, as JaxMARL is tested with
 
     def transition(
         self, state: WrappedState, actions: Int[Array, "agents"], noise: Array
     ) -> tuple[WrappedState, Outcome]:
-        by_agent = dict(zip(self.agents, actions, strict=True))
-        views, inner, rewards, dones, _ = self.inner.step_env(noise, state.inner, by_agent)
+        views, inner, rewards, done = self._step(noise, state.inner, actions)
+        terminated = done & self._step(noise, _with_clock_at_0(state.inner), actions)[3]
         inner = jax.tree.map(_with_type_of, inner, state.inner)
-        labels = self.label(state.inner, by_agent, inner)
+        labels = self.label(state.inner, dict(zip(self.agents, actions, strict=True)), inner)
         if wide := [name for name, value in labels.items() if jnp.shape(value)]:
             raise UserError(f"The atom '{wide[0]}' must be one truth value, and not an array.")
         outcome = Outcome(
-            jnp.stack(
-                [jnp.reshape(rewards[agent], ()) for agent in self.agents], dtype=jnp.float32
-            ),
+            self._stacked(rewards).reshape(self.num_agents),
             jnp.stack([jnp.asarray(labels[atom], bool) for atom in self.atoms]),
-            terminated=jnp.asarray(dones["__all__"], bool).reshape(()),
-            truncated=state.step + 1 >= self.max_cycles,
+            terminated=terminated,
+            truncated=(done | (state.step + 1 >= self.max_cycles)) & ~terminated,
         )
         return WrappedState(inner, self._stacked(views), state.step + 1), outcome
 
@@ -114,26 +122,43 @@ class FromJaxMARL(Environment[WrappedState, Array]):
         return state.views
 
     def action_mask(self, state: WrappedState) -> Bool[Array, "agents actions"]:
-        try:
-            legal = self.inner.get_avail_actions(state.inner)
-        except (AttributeError, NotImplementedError):
-            legal = dict(zip(self.agents, map(jnp.ones, self._action_counts), strict=True))
-        return self._stacked(legal) > 0
+        for name in ("get_avail_actions", "get_legal_moves"):  # the second is Hanabi's
+            with contextlib.suppress(NotImplementedError):
+                if legal := getattr(self.inner, name, None):
+                    return self._stacked(legal(state.inner)) > 0
+        return jnp.arange(self.num_actions) < jnp.array(self._action_counts)[:, None]
 
     @cached_property
     def _action_counts(self) -> list[int]:
-        spaces = [self.inner.action_space(agent) for agent in self.agents]
-        if not all(hasattr(space, "n") for space in spaces):
-            raise UserError(f"{type(self.inner).__name__} does not have discrete actions.")
-        return [int(space.n) for space in spaces]
+        return [int(self.inner.action_space(agent).n) for agent in self.inner.agents]
 
-    def _stacked(self, by_agent: Mapping[str, Any]) -> Float[Array, "agents features"]:
-        rows = [
-            jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(by_agent[agent])])
-            for agent in self.agents
-        ]
+    @cached_property
+    def _is_by_name(self) -> bool:
+        """Most take and give dictionaries by agent. STORM has arrays and tuples."""
+        views = jax.eval_shape(self.inner.reset, jax.random.PRNGKey(0))[0]
+        return isinstance(views, Mapping) and self.inner.agents[0] in views
+
+    def _step(self, key: Array, state: Any, actions: Array) -> tuple[Any, Any, Any, Array]:
+        given = dict(zip(self.inner.agents, actions, strict=True)) if self._is_by_name else actions
+        views, state, rewards, dones, _ = self.inner.step_env(key, state, given)
+        return views, state, rewards, jnp.asarray(dones["__all__"], bool).reshape(())
+
+    def _stacked(self, values: Any) -> Float[Array, "agents features"]:
+        if self._is_by_name:
+            values = [values[agent] for agent in self.inner.agents]
+        elif not isinstance(values, tuple | list):
+            values = [take(values, i) for i in range(self.num_agents)]
+        rows = [jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(own)]) for own in values]
         width = max(map(len, rows))
         return jnp.stack([jnp.pad(row, (0, width - len(row))) for row in rows], dtype=jnp.float32)
+
+
+def _with_clock_at_0(state: Any) -> Any:
+    def of(path: tuple[Any, ...], leaf: Array) -> Array:
+        is_clock = jax.tree_util.keystr(path[-1:], simple=True) in ("step", "time")
+        return jnp.zeros_like(leaf) if is_clock else leaf
+
+    return jax.tree.map_with_path(of, state)
 
 
 def _with_type_of(value: Any, like: Any) -> Array:

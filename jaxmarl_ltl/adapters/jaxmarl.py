@@ -34,6 +34,7 @@ class JaxMarlEnv:
         self._source = source
         self.name = type(source.env).__name__
         self.agents, self.num_agents = list(source.env.agents), source.env.num_agents
+        self.agent_classes = {"agents": self.agents}  # one, as all have the same spaces
         self.max_steps = source.env.horizon
 
     @functools.partial(jax.jit, static_argnums=0)

@@ -1,5 +1,12 @@
 """The `jaxmarl-ltl` command."""
 
-from jaxmarl_ltl.cli.dispatch import main
+from collections.abc import Sequence
 
-__all__ = ["main"]
+from jaxmarl_ltl.cli import process
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Without `arguments`, it owns the process."""
+    with process.starting(owned=arguments is None):
+        from jaxmarl_ltl.cli import dispatch
+    return dispatch.main(arguments)

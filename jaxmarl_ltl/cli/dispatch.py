@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import gc
 import importlib.metadata
 import io
 import os
@@ -15,6 +14,7 @@ from typing import Any
 import tyro
 
 from jaxmarl_ltl._cache import cache_compilations
+from jaxmarl_ltl.cli import process
 from jaxmarl_ltl.cli.automaton import ShowAutomaton
 from jaxmarl_ltl.cli.bench import Bench
 from jaxmarl_ltl.cli.check import Check
@@ -23,7 +23,7 @@ from jaxmarl_ltl.cli.evaluate import Evaluate
 from jaxmarl_ltl.cli.export import Export
 from jaxmarl_ltl.cli.listing import ListNames
 from jaxmarl_ltl.cli.nashconv import FindDeviations
-from jaxmarl_ltl.cli.placement import Placement
+from jaxmarl_ltl.cli.placement import Devices
 from jaxmarl_ltl.cli.rank import Rank
 from jaxmarl_ltl.cli.render import Render
 from jaxmarl_ltl.cli.report import Report
@@ -54,33 +54,26 @@ COMMANDS: dict[str, Any] = {
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status. Without `arguments`, it owns the process."""
+def main(arguments: Sequence[str] | None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", ObjectiveWarning)
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            if arguments is None:
-                _prepare_process()
+            if arguments is None and process.command() != "bench":  # which measures compiling too
+                cache_compilations()
             return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except UserError as error:
         _say(f"error: {error}")
         return 2
     except KeyboardInterrupt:
         _say("Interrupted.")
-        return 130
+        return process.INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
         _say(f"error: {error}")
         return 1
-
-
-def _prepare_process() -> None:
-    gc.set_threshold(100_000, 50, 100)  # tracing makes many objects, and keeps them
-    if [name.lower() for name in sys.argv[1:2]] != ["bench"]:  # which measures compiling too
-        cache_compilations()
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -94,7 +87,7 @@ def _dispatch(arguments: list[str]) -> int:
         name = resolve_name("command", arguments[0], COMMANDS)
         _check_options(COMMANDS[name], arguments[1:])
         command = _parse(name, arguments[1:])
-        with command.placed() if isinstance(command, Placement) else contextlib.nullcontext():
+        with command.placed() if isinstance(command, Devices) else contextlib.nullcontext():
             for module in command.import_:
                 import_module(module)
             return command() or 0

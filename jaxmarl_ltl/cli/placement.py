@@ -22,10 +22,16 @@ _HEARTBEAT_SECONDS = 60
 
 
 @dataclass(frozen=True, kw_only=True)
-class Placement:
+class Devices:
     devices: Number = None
     """Use only this many of the devices that JAX finds."""
 
+    def placed(self) -> contextlib.AbstractContextManager[None]:
+        return using_devices(self.devices)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement(Devices):
     distributed: bool = False
     """Join the other processes of a Slurm, Open MPI or TPU job, which run the same command."""
 

@@ -9,6 +9,7 @@ import tyro
 
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, Output, parse_assignments
+from jaxmarl_ltl.cli.placement import Devices
 from jaxmarl_ltl.cli.progress import ProgressBar
 from jaxmarl_ltl.experiments import runs
 from jaxmarl_ltl.experiments.training import Recording
@@ -21,7 +22,7 @@ Names = Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="NAME [NAME ...]
 
 
 @dataclass(frozen=True)
-class RunStudy(Output):
+class RunStudy(Devices, Output):
     """Train every algorithm of a study on every task, then measure NashConv and rank them.
 
     Repeat the command to go on: finished cells are skipped, and interrupted ones resume. If a cell

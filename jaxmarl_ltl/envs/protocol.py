@@ -1,7 +1,8 @@
 """What every environment provides."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -21,6 +22,8 @@ Noise = TypeVar("Noise")
 
 NO_LIMIT = 2**31 - 1
 """The `horizon` of an environment whose step limit is switched off."""
+
+MOST_ATOMS = 1_000_000
 
 DEFINED: dict[str, type["Environment"]] = {}
 """The newest subclass of each `module:Class`, so that a name can be resolved with no import."""
@@ -317,6 +320,17 @@ def _equal(env: Environment, other: Any) -> bool:
 
 def _hash(env: Environment) -> int:
     return hash(_values(env))
+
+
+def atom_names(*groups: Iterable[str]) -> tuple[str, ...]:
+    """The groups' names in order. Given generators, it refuses too many before making them."""
+    names = tuple(itertools.islice(itertools.chain(*groups), MOST_ATOMS + 1))
+    if len(names) > MOST_ATOMS:
+        raise UserError(
+            f"The environment has over {MOST_ATOMS:,} atoms, which is the limit. Use fewer agents, "
+            "or a smaller map or range of values."
+        )
+    return names
 
 
 def player_names(count: int) -> tuple[str, ...]:

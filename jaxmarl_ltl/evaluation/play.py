@@ -18,6 +18,7 @@ from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
 from jaxmarl_ltl.games.masks import FAULT
 from jaxmarl_ltl.games.match import Match, Minds
+from jaxmarl_ltl.games.rollout import NOT_FINITE
 
 _LANES, _ACCELERATOR_LANES = 256, 4096  # episodes in flight on each device
 _EPISODES_PER_LANE = 64  # in one call
@@ -72,7 +73,10 @@ def play(
             )
         if wrong[-1]:
             raise UserError(FAULT)
-        yield Records(*(None if column is None else column[:count] for column in records))
+        records = Records(*(None if column is None else column[:count] for column in records))
+        if records.returns is not None and not np.isfinite(records.returns).all():
+            raise UserError(NOT_FINITE)
+        yield records
 
 
 def _check_parameters(match: Match) -> None:

@@ -6,10 +6,13 @@ replay buffer, the count of violations so far, and a JSON index with every file'
 
 import contextlib
 import hashlib
+import io
+import logging
 import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -128,7 +131,7 @@ class Checkpoints:
 def _save_arrays(path: Path, arrays: Any) -> None:
     # Orbax refuses empty arrays, and they hold nothing that the task does not determine.
     arrays = jax.tree.map(lambda x: x if x.size else None, arrays)
-    with _checkpointer() as checkpointer, _plainly_named(path) as name:
+    with _unlogged(), _checkpointer() as checkpointer, _plainly_named(path) as name:
         checkpointer.save(name, arrays)
     pairs = zip(jax.tree.leaves(arrays), jax.tree.leaves(_load_arrays(path)), strict=True)
     if not all(np.array_equal(saved, read, equal_nan=True) for saved, read in pairs):
@@ -150,6 +153,22 @@ def _plainly_named(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "link").symlink_to(path.parent, target_is_directory=True)
         yield Path(folder, "link", path.name)
+
+
+@contextlib.contextmanager
+def _unlogged() -> Iterator[None]:
+    """Orbax logs the traceback of the error that it raises, and its other writes print theirs."""
+    usual = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):
+            try:
+                yield
+            except Exception:
+                time.sleep(0.5)  # until those have failed too
+                raise
+    finally:
+        logging.disable(usual)
 
 
 def _checkpointer() -> Any:

@@ -1,14 +1,14 @@
 """Learning curves: a CSV file in the run folder, and optionally TensorBoard's events."""
 
 import contextlib
-import csv
-import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
+from jaxmarl_ltl import _spreadsheets as spreadsheets
 from jaxmarl_ltl._optional import import_extra
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.experiments import storage
@@ -24,8 +24,14 @@ class CurveFile:
         self.rows: list[list[str]] = []
         if up_to:
             with storage.reading(path):
-                rows = list(csv.reader(path.read_text(encoding="utf-8-sig").splitlines()))
-                self.rows = rows[:1] + [row for row in rows[1:] if int(row[0]) <= up_to]
+                names, *rows = _rows(path)
+                self.rows = [names, *(row for row in rows if int(row[0]) <= up_to)]
+
+    def points(self) -> Iterator[CurvePoint]:
+        for steps, rows in itertools.groupby(self.rows[1:], key=lambda row: int(row[0])):
+            values = np.array([row[3:] for row in rows], float).T
+            columns = values.reshape(-1, len(self.seeds), len(self.agents))
+            yield CurvePoint(steps, dict(zip(self.rows[0][3:], columns, strict=True)))
 
     def add(self, point: CurvePoint) -> None:
         self.rows = self.rows or [["env_steps", "seed", "agent", *point.values]]
@@ -34,15 +40,17 @@ class CurveFile:
             self.rows.append([str(point.env_steps), str(self.seeds[i]), self.agents[j], *values])
 
     def write(self) -> None:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(self.rows)
-        storage.write_text(self.path, text.getvalue())
+        storage.write_text(self.path, spreadsheets.as_csv(self.rows))
+
+
+def _rows(path: Path) -> list[list[str]]:
+    return spreadsheets.from_csv(path.read_bytes().decode("utf-8-sig"))
 
 
 def read(path: Path) -> np.ndarray:
     """As a structured array. Agents' names stay text."""
     with storage.reading(path):
-        names, *rows = filter(None, csv.reader(io.StringIO(path.read_text(encoding="utf-8-sig"))))
+        names, *rows = _rows(path)
         texts, kinds = np.array(rows, str), {"env_steps": int, "seed": int}
         dtype = [(k, texts.dtype if k == "agent" else kinds.get(k, float)) for k in names]
         table = np.zeros(len(rows), dtype)
@@ -65,9 +73,14 @@ def violations(path: Path, seeds: Sequence[int], agent: str, points: Sequence[in
 class TensorBoard:
     """A TensorBoard run for each seed, with tags such as `satisfaction/player_0`."""
 
-    def __init__(self, folder: Path, seeds: Sequence[int], agents: Sequence[str]) -> None:
-        summary, self.agents = import_tensorboard(), agents
-        self.writers = [summary.Writer(str(folder / f"seed_{seed}")) for seed in seeds]
+    def __init__(self, folder: Path, curves: CurveFile) -> None:
+        """Begins with the points that the curves have kept, and no others."""
+        summary, self.agents = import_tensorboard(), curves.agents
+        for events in folder.glob("seed_*/events.out.tfevents.*"):
+            events.unlink()
+        self.writers = [summary.Writer(str(folder / f"seed_{seed}")) for seed in curves.seeds]
+        for point in curves.points():
+            self.add(point)
 
     def add(self, point: CurvePoint) -> None:
         for i, writer in enumerate(self.writers):

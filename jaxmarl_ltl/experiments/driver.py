@@ -12,7 +12,7 @@ from jaxmarl_ltl._settings import Between, Seed, convert
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.evaluation.play import check_playable
-from jaxmarl_ltl.experiments import batches, runs, storage
+from jaxmarl_ltl.experiments import batches, locks, runs, storage
 from jaxmarl_ltl.experiments.runs import Run
 from jaxmarl_ltl.experiments.task import Task
 from jaxmarl_ltl.experiments.training import Observer, Recording, train_runs
@@ -68,9 +68,9 @@ def complete_runs(group: Sequence[Run], recording: Recording, observer: Observer
 
     The runs must differ in `NUMBERS` alone. Those that have come equally far train side by side.
     """
-    with contextlib.ExitStack() as locks:
+    with contextlib.ExitStack() as held:
         for run in group:
-            locks.enter_context(_hosts.held_by_leader(storage.sole_writer(run.path)))
+            held.enter_context(_hosts.held_by_leader(locks.sole_writer(run.path)))
             _check_folder(run, recording)  # another process may have claimed it since the plan
         untrained = [run for run in group if not (runs.is_finished(run) or runs.is_trained(run))]
         reached = [runs.steps_saved(run) for run in untrained]
@@ -130,9 +130,8 @@ def _check_folder(run: Run, recording: Recording) -> None:
                     "steps. To go on with it, pass --resume, or in Python resume=True."
                 )
     elif run.path.is_dir():
-        first_files = {runs.MODEL, runs.SHIELD}
-        ours = {storage.LOCK, *(name + storage.PARTIAL for name in (runs.MANIFEST, *first_files))}
-        if (run.path / storage.LOCK).exists():  # so it is ours, from a start that was cut short
-            ours |= first_files
-        if any(entry.name not in ours for entry in run.path.iterdir()):
+        names, first_files = set(os.listdir(run.path)), {runs.MODEL, runs.SHIELD}  # noqa: PTH208
+        ours = {name for name in names if name.startswith(locks.LOCK)}
+        ours |= first_files if ours else set()  # of a start that was cut short
+        if names - ours - {name + storage.PARTIAL for name in (runs.MANIFEST, *first_files)}:
             raise UserError(f"{run.path} is not empty and holds no run. Choose another folder.")

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and the lock on their folder."""
+"""Files that appear whole or not at all."""
 
 import contextlib
 import hashlib
@@ -8,30 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from jaxmarl_ltl.errors import UserError, located
+from jaxmarl_ltl.experiments import locks
 
-LOCK = ".lock"
 PARTIAL = ".partial"
-
-
-class Busy(UserError):
-    """Another process holds the folder's lock."""
-
-
-@contextlib.contextmanager
-def sole_writer(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    """Hold the folder's lock. The operating system releases it if the process is killed."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / LOCK).acquire(blocking=wait)
-    except filelock.Timeout:
-        raise Busy(f"Another process is writing the run in {folder}.") from None
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from None
-    with lock:
-        yield
 
 
 def write_text(path: Path, text: str) -> None:
@@ -39,6 +19,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    locks.check_held(path)
     partial = path.with_name(path.name + PARTIAL)
     try:
         with partial.open("wb") as file:
@@ -46,6 +27,8 @@ def write_bytes(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:  # a full disk names no file
+        raise type(error)(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
 

@@ -1,5 +1,6 @@
 """Reading the TOML files that people write."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,15 @@ from jaxmarl_ltl.errors import UserError
 def read_toml(path: Path) -> dict[str, Any]:
     """As a `table`. The caller says which file a mistake is in."""
     try:
-        return table("", tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return table("", tomllib.loads(text := path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise UserError(f"cannot read the file: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UserError("the file is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"invalid TOML: {error}.") from None
+        numbers = re.findall(r"at line (\d+)", str(error))  # `repr` shows what is invisible
+        lines = "".join(f" It reads {text.split(chr(10))[int(n) - 1][:100]!r}." for n in numbers)
+        raise UserError(f"invalid TOML: {error}.{lines}") from None
 
 
 def check_format(found: int, known: int) -> None:

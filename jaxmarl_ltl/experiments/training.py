@@ -13,7 +13,7 @@ from jaxmarl_ltl import _hosts
 from jaxmarl_ltl._devices import ENVS, SEEDS, devices, fetch
 from jaxmarl_ltl._settings import Between, Count, NonNegative, Settings
 from jaxmarl_ltl.errors import TrainingError, UserError
-from jaxmarl_ltl.experiments import batches, runs, storage
+from jaxmarl_ltl.experiments import batches, locks, runs, storage
 from jaxmarl_ltl.experiments.curves import CurveFile, TensorBoard, import_tensorboard
 from jaxmarl_ltl.experiments.runs import Run
 from jaxmarl_ltl.experiments.signals import deferred_signals
@@ -156,15 +156,15 @@ class _Folder:
     """One run's files, and which places on the seed axis are its own."""
 
     def __init__(self, run: Run, number: int, recording: Recording, saved: int) -> None:
-        self.run, self.keep, members = run, recording.keep, (run.seeds, run.game.agents)
+        self.run, self.keep = run, recording.keep
         self.own = slice(number * len(run.seeds), (number + 1) * len(run.seeds))
-        self.curves = CurveFile(run.path / runs.CURVES, *members, up_to=saved)
+        self.curves = CurveFile(run.path / runs.CURVES, run.seeds, run.game.agents, up_to=saved)
         self.violations = [0] * len(run.seeds) * bool(run.game.safety)  # none if they are unknown
         if saved:
             self.violations = list(run.training_violations(saved).values())
         self.board = None
         if recording.tensorboard and _hosts.is_leader():
-            self.board = TensorBoard(run.path / "tensorboard", *members)
+            self.board = TensorBoard(run.path / "tensorboard", self.curves)
 
     def add(self, point: CurvePoint) -> None:
         self.curves.add(own := point.part(self.own))
@@ -182,8 +182,10 @@ class _Folder:
             storage.write_json(run.path / runs.TIMINGS, seconds)
             own = jax.tree.map(lambda x: x[self.own], progress)
             run.checkpoints.save(env_steps, own, seconds, self.violations)
+        except locks.Busy:
+            raise
         except (OSError, ValueError) as error:  # Orbax reports a failed write as the latter
-            cause = getattr(error, "strerror", None) or str(error).splitlines()[0][:200]
+            cause = getattr(error, "strerror", None) or str(error).splitlines()[0][:100]
             raise TrainingError(
                 f"Cannot save {run.path} at {env_steps:,} steps ({cause}). Is the disk full?"
             ) from error

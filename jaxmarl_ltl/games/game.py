@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from jaxmarl_ltl._batching import replace_if
 from jaxmarl_ltl._settings import Between, convert
 from jaxmarl_ltl.envs import Environment, Outcome
+from jaxmarl_ltl.envs.protocol import atom_names
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.games import features, handcrafted
 from jaxmarl_ltl.games.masks import MaskSource, ShieldState, all_combinations
@@ -67,6 +68,7 @@ class Game:
 
     def __post_init__(self) -> None:
         env, settle = self.env, partial(object.__setattr__, self)
+        atom_names(env.atoms)  # refuses too many
         settle("safety", safety_formulas(self.safety, env))
         if not self.safety_automata:
             settle("safety_automata", tuple(compile_instance(f, env) for f in self.safety))
@@ -256,7 +258,7 @@ class Game:
         else:
             rewards = self.verdict_rewards(state.monitors, after.monitors, state.step, outcome.done)
         after = dataclasses.replace(after, env=env_state, memory=memory, step=state.step + 1)
-        return after, dataclasses.replace(outcome, rewards=rewards)
+        return after, dataclasses.replace(outcome, rewards=rewards.astype(jnp.float32))
 
     def violated(self, state: GameState) -> Bool[Array, ""]:
         """Whether the episode so far breaks the safety formula."""

@@ -16,6 +16,8 @@ from jaxmarl_ltl.games.timestep import Observation, TimeStep
 Act = Callable[[Any, GameState, PRNGKeyArray], tuple[Array, Any, Any]]
 """Maps one episode's memory, state and key to the joint action, the memory and any record."""
 
+NOT_FINITE = "A reward is NaN or infinite. Look for its source in the environment's `transition`."
+
 
 @struct.dataclass
 class Episodes:
@@ -123,6 +125,7 @@ def _shield_totals(
 ) -> ShieldTotals | None:
     if game.shield is None or before.shield is None:
         return None
-    ended = result.done * jax.nn.one_hot(before.shield.profile, game.shield.num_profiles)
+    profile = jax.nn.one_hot(before.shield.profile, game.shield.num_profiles, dtype=jnp.float32)
+    ended = result.done * profile
     legal, masked = before.shield.counts(game.env.action_mask(before.env))
     return ShieldTotals(1.0 * result.fault, legal, masked, ended, ended * returns.sum())

@@ -39,9 +39,8 @@ class Bandit:
 
     def credit(self, state: BanditState, ended: ShieldTotals) -> BanditState:
         """Learn from any number of episodes, each for the profile that it ran under."""
-        arms = jnp.array(self.profiles)
-        episodes = state.open_episodes + ended.episodes[arms]
-        returns = state.open_returns + ended.team_returns[arms]
+        episodes = state.open_episodes + ended.episodes[self._arms]
+        returns = state.open_returns + ended.team_returns[self._arms]
         closes = episodes >= self.settings.profile_block
         blocks = closes * episodes / self.settings.profile_block
         scores = returns / jnp.maximum(episodes, 1)
@@ -78,11 +77,15 @@ class Bandit:
         # The floor keeps equally good arms in turn even without a bonus.
         bounds = worth + max(self.settings.profile_bonus, 1e-3) * jnp.sqrt(rarity)
         _, places = jax.lax.top_k(bounds.ravel(), self.num_envs)
-        return jnp.array(self.profiles)[places % len(self.profiles)]
+        return self._arms[places % len(self.profiles)]
 
     def best(self, state: BanditState) -> Int[Array, ""]:
         """The profile of the highest mean: the earliest on ties, and before any has a score."""
-        return jnp.array(self.profiles)[jnp.where(state.scored, state.means, -jnp.inf).argmax()]
+        return self._arms[jnp.where(state.scored, state.means, -jnp.inf).argmax()]
+
+    @property
+    def _arms(self) -> Int[Array, "arms"]:
+        return jnp.array(self.profiles, jnp.int32)
 
     def _normalised(self, state: BanditState) -> Float[Array, "arms"]:
         """The means, from 0 for the lowest score to 1 for the highest or for no score yet."""

@@ -82,7 +82,7 @@ def draw_starts(
     table, counts = open_states(game)
     copy = np.arange(copies)[:, None]
     ranks = (pick(uniforms(key, (streams, len(counts))), counts) + copy[:, None]) % counts
-    return jnp.asarray(table)[np.arange(len(counts)), ranks], copy < counts
+    return jnp.asarray(table, jnp.int32)[np.arange(len(counts)), ranks], copy < counts
 
 
 def with_variants(

@@ -59,15 +59,16 @@ class Descent:
         learns: Bool[Array, "agents"],
     ) -> tuple[Any, Any]:
         if self.settings.share_parameters:
-            weights = learns / jnp.maximum(learns.sum(), 1)
+            weights = learns / jnp.maximum(learns.sum(dtype=jnp.float32), 1)
             grads = jax.tree.map(
                 lambda g: jnp.broadcast_to(jnp.tensordot(weights, g, axes=1), g.shape), grads
             )
 
         def move(params: Any, optimiser: Any, grads: Any, learns: Array) -> Any:
             directions, new_optimiser = self._adam.update(grads, optimiser)
-            moved = jax.tree.map(lambda p, d: p - rate * d, params, directions), new_optimiser
-            return jax.tree.map(lambda a, b: jnp.where(learns, a, b), moved, (params, optimiser))
+            moved = optax.apply_updates(params, jax.tree.map(lambda d: -rate * d, directions))
+            new, old = (moved, new_optimiser), (params, optimiser)
+            return jax.tree.map(lambda a, b: jnp.where(learns, a, b), new, old)
 
         return jax.vmap(move)(params, optimiser, grads, learns)
 

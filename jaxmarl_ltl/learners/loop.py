@@ -14,6 +14,7 @@ from jaxmarl_ltl._devices import SEEDS, fetch, mesh_for, place, sharding, tracin
 from jaxmarl_ltl._random import Stream, stream_key
 from jaxmarl_ltl.errors import TrainingError
 from jaxmarl_ltl.games.masks import FAULT
+from jaxmarl_ltl.games.rollout import NOT_FINITE
 from jaxmarl_ltl.learners import memory
 from jaxmarl_ltl.learners.layout import state_shardings
 from jaxmarl_ltl.learners.learner import PROFILE, Budget, Learner, Metrics
@@ -21,6 +22,7 @@ from jaxmarl_ltl.learners.pacing import Pace
 from jaxmarl_ltl.learners.settings import LearnerSettings
 
 _CURVE_POINTS = 100
+_LARGEST_WEIGHT = 1e4  # a network begins with weights of about 1, and Adam moves each by its rate
 
 
 @dataclass(frozen=True)
@@ -141,8 +143,12 @@ class Trainer:
 
         progress = jax.lax.fori_loop(0, updates, body, progress)
         watched = jax.tree.leaves((progress.state.params, progress.sums.losses))
-        finite = [jnp.isfinite(x).reshape(len(x), -1).all(axis=1) for x in watched]
-        return progress, jnp.stack(finite).all(axis=0)
+        sound = [jnp.isfinite(x) for x in watched] + [
+            abs(x) < _LARGEST_WEIGHT
+            for path, x in jax.tree.leaves_with_path(progress.state.params)
+            if path[-1] == jax.tree_util.DictKey("kernel")
+        ]
+        return progress, jnp.stack([x.reshape(len(x), -1).all(axis=1) for x in sound]).all(axis=0)
 
     def _no_sums(self) -> Metrics:
         zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.shapes.sums)
@@ -162,10 +168,13 @@ class Trainer:
                 f"Within {env_steps:,} steps, an agent's mask allowed no action. Every state "
                 "needs one."
             )
+        if not np.isfinite(sums.totals.returns).all():
+            raise TrainingError(f"Training stopped within {env_steps:,} steps. {NOT_FINITE}")
         if not finite.all():
             error = Diverged(
                 f"Training diverged within {env_steps:,} steps, on seed {self._seeds[~finite][0]}: "
-                "a loss or a parameter is not finite. Try a lower learning_rate or smaller rewards."
+                "a loss or a parameter is not finite, or a weight has passed "
+                f"{_LARGEST_WEIGHT:,.0f}. Try a lower learning_rate or smaller rewards."
             )
             error.member = int(finite.argmin())
             raise error

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.learners.learner import Learner
 
 _HEADROOM = 16  # networks widen stored bytes to floats, and keep their activations
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def least_bytes(learner: Learner, seeds: int) -> int:
@@ -52,16 +53,28 @@ def check_fits(needed: int | None) -> None:
 
 
 def device_bytes() -> int | None:
-    """An accelerator's memory; for a CPU, the machine's or its container's. None if unknown."""
+    """An accelerator's memory; for a CPU, the machine's or its job's. None if unknown."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
     limits = []
     with contextlib.suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for path in _CONTAINER_LIMITS:
+    for path in _limit_files():
         with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return min(limits, default=None)
+
+
+def _limit_files() -> Iterator[Path]:
+    """Of this process's control groups, and of every group around them, in either version."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:
+                yield _GROUPS / folder / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield _GROUPS / "memory" / folder / "memory.limit_in_bytes"
 
 
 def _size(tree: Any) -> int:

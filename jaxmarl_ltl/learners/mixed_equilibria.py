@@ -51,7 +51,7 @@ def lemke_howson(payoffs: Float[Array, "2 a a"], attempt: Array) -> Float[Array,
     zeros = jnp.zeros((actions, actions), jnp.float32)
     constants = np.stack([np.ones(n), np.sqrt(2 + np.arange(n) * np.pi) % 1], 1).astype(np.float32)
     tableau = jnp.hstack([jnp.block([[zeros, payoffs[0]], [payoffs[1].T, zeros]]), constants])
-    dropped, variables = attempt % n, jnp.arange(n)
+    dropped, variables = attempt % n, jnp.arange(n, dtype=jnp.int32)
 
     def pivot(path: _Path) -> _Path:
         at_column = jnp.append(path.non_basic == path.entering, jnp.zeros(2, bool))
@@ -102,7 +102,7 @@ def newton_search(
         errors, slopes = residuals(point), jax.jacfwd(residuals)(point)
         error = (errors**2).sum()
         normal = jnp.matmul(slopes.T, slopes, precision="highest")
-        normal += (damping * error + 1e-6) * jnp.eye(len(point))
+        normal += (damping * error + 1e-6) * jnp.eye(len(point), dtype=jnp.float32)
         moved = point - _solve(normal, (slopes * errors[:, None]).sum(axis=0))
         better = (residuals(moved) ** 2).sum() < error
         return jnp.where(better, moved, point), damping * jnp.where(better, 0.4, 6.0)

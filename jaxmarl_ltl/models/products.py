@@ -122,7 +122,7 @@ def _reachable(nodes: np.ndarray, starts: np.ndarray, edges: Callable[..., Any])
     # One more node, after the ends, leads to all starts.
     lengths = np.pad(np.diff(entry_starts[choice_starts]), (0, len(nodes) + 1 - len(choice_starts)))
     links = _numbers(nodes, np.append(targets, starts))
-    pointers = sparse.pointers(np.append(lengths, len(starts)))
+    pointers = sparse.pointers(np.append(lengths, [len(starts)]))
     graph = csr_array((np.ones(len(links)), links, pointers), (len(nodes) + 1,) * 2)
     found = csgraph.breadth_first_order(graph, len(nodes), return_predecessors=False)
     return nodes[np.sort(found[1:])]

@@ -59,7 +59,7 @@ class RewardFunction:
         """The rewards of many pairs."""
         keys = states.astype(np.int64) * self.n_actions + actions
         found = np.searchsorted(self._keys, keys)
-        found[np.append(self._keys, -1)[found] != keys] = len(self._keys)
+        found[np.append(self._keys, [-1])[found] != keys] = len(self._keys)
         fill = np.full((1, *self._values.shape[1:]), self.fillval)
         return np.concatenate([self._values, fill])[found]
 

@@ -187,7 +187,7 @@ def expected_reward(
         return Solution(model, *induction.bounds(), induction.policy)
     if discount < 1:
         function, goal = _stopping(function, discount), np.append(goal, True)
-        rewards = np.append(rewards, 0)
+        rewards = np.append(rewards, [0])
     elif until is None:
         raise UserError("An expected reward needs a horizon, a label to stop at or a discount.")
     else:
@@ -245,10 +245,10 @@ def _stopping(function: TransitionFunction, discount: float) -> TransitionFuncti
     return type(function).from_rows(
         end + 1,
         function.n_actions,
-        np.append(function.states, end),
-        np.append(function.actions, 0),
-        sparse.pointers(np.append(np.diff(function.entry_starts) + 1, 1)),
-        np.append(np.insert(function.successors, ends, end), end),
+        np.append(function.states, [end]),
+        np.append(function.actions, [0]),
+        sparse.pointers(np.append(np.diff(function.entry_starts) + 1, [1])),
+        np.append(np.insert(function.successors, ends, end), [end]),
         np.insert(values, len(values), 1, axis=0),
     )
 

@@ -75,7 +75,7 @@ class Product:
     def steps_to(self, goal: Bool[np.ndarray, "states"], allowed: Allowed) -> np.ndarray:
         """The fewest steps from each node by these actions, if chance helps, or else FAR."""
         targets, size = self.targets[allowed].ravel(), len(self) + 1
-        rows = pointers(np.append(allowed.sum(axis=1), 0) * self.targets.shape[2])
+        rows = pointers(np.append(allowed.sum(axis=1), [0]) * self.targets.shape[2])
         edges = csr_array((np.ones(len(targets)), targets, rows), (size, size))
         ends = np.flatnonzero(goal[self.states])
         if not len(ends):

@@ -50,7 +50,7 @@ class Solution:
 def solve(product: Product, agent: int | None = None) -> Solution:
     """Delete the nodes that have no safe choice, until none is left to delete."""
     offered, ended = product.offered, product.ended
-    lasts = np.append(np.full(len(product), FAR), 0)
+    lasts = np.append(np.full(len(product), FAR), [0])
     for steps in range(1, len(product) + 2):
         winning = lasts == FAR
         safe = functools.reduce(np.logical_and, np.moveaxis(winning[product.targets], 2, 0))

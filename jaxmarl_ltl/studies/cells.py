@@ -9,7 +9,7 @@ from typing import Any, Literal
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
 from jaxmarl_ltl.errors import UserError, check_format
-from jaxmarl_ltl.experiments import runs, storage
+from jaxmarl_ltl.experiments import locks, runs, storage
 from jaxmarl_ltl.experiments.runs import Run, load_run
 
 FORMAT = 1
@@ -90,16 +90,16 @@ def check_folder(folder: Path) -> None:
     if (folder / MANIFEST).is_file():
         read_manifest(folder)
     elif folder.exists():
-        ours = {storage.LOCK, MANIFEST, MANIFEST + storage.PARTIAL}  # another shard may be starting
-        names = set(os.listdir(folder)) if folder.is_dir() else {folder.name}  # noqa: PTH208
-        if names - ours and MANIFEST not in names:
+        names = os.listdir(folder) if folder.is_dir() else [folder.name]  # noqa: PTH208
+        ours = (locks.LOCK, MANIFEST)  # another shard may be starting
+        if MANIFEST not in names and not all(name.startswith(ours) for name in names):
             raise UserError(f"{folder} is not empty and holds no study. Choose another folder.")
 
 
 def write_manifest(folder: Path, name: str, description: str, cells: Sequence[Cell]) -> None:
     entries = [vars(cell) | {"path": cell.path.relative_to(folder).as_posix()} for cell in cells]
     fields = {"format": FORMAT, "name": name, "description": description, "cells": entries}
-    with storage.sole_writer(folder, wait=True):
+    with locks.sole_writer(folder, wait=True):
         storage.write_json(folder / MANIFEST, fields)
 
 

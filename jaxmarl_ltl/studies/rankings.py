@@ -13,7 +13,7 @@ from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.evaluation import CrossPlay, cross_play
 from jaxmarl_ltl.evaluation.alpharank import MAX_PROFILES, Population
 from jaxmarl_ltl.evaluation.crossplay import EPISODES
-from jaxmarl_ltl.experiments import storage
+from jaxmarl_ltl.experiments import locks, storage
 from jaxmarl_ltl.experiments.tables import shared_game
 from jaxmarl_ltl.experiments.toml_files import check_format
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
@@ -106,7 +106,7 @@ def save(ranking: Ranking, study: Path) -> None:
         fields |= {"names": table.names, "maximises": table.maximises}
         fields |= {"satisfaction": table.satisfaction.tolist(), "mass": ranking.mass.tolist()}
     name = f"{ranking.fingerprint}_{storage.fingerprint(vars(ranking.settings))[:8]}.json"
-    with storage.sole_writer(study / FOLDER, wait=True):
+    with locks.sole_writer(study / FOLDER, wait=True):
         storage.write_json(study / FOLDER / name, fields)
 
 

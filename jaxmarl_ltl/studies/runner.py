@@ -12,7 +12,7 @@ import jax
 
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.experiments import equilibria, runs, storage
+from jaxmarl_ltl.experiments import equilibria, locks, runs, storage
 from jaxmarl_ltl.experiments.driver import complete_runs, plan_run
 from jaxmarl_ltl.experiments.training import Observer, Recording
 from jaxmarl_ltl.shields import UnrealizableError
@@ -108,11 +108,11 @@ def _attempt(
             run = plan_run(*plan, 0, cell.path, recording, fit_device=False)
             complete_runs([run], recording, observer)
         if study.nashconv and cell.nash_report:
-            with storage.sole_writer(cell.path):
+            with locks.sole_writer(cell.path):
                 run = runs.load_run(cell.path)
                 report = equilibria.of_run(run, *study.nashconv, observer)
                 storage.write_json(cell.path / cell.nash_report, run.facts() | report.to_json())
-    except storage.Busy:
+    except locks.Busy:
         observer.stage("Left to the process that is working on it")
     except UnrealizableError as error:
         rules = Fingerprint.of(plan.task.parameters)

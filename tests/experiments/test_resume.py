@@ -230,13 +230,20 @@ def test_nan_stops_the_run_and_is_never_saved(folder, monkeypatch):
     assert contents(folder) == before
 
 
-def test_tensorboard_gets_the_curves(folder):
+def test_tensorboard_gets_each_point_once_though_training_repeats_some(folder):
     reader = pytest.importorskip("tensorboard.backend.event_processing.event_file_loader")
 
+    train(folder, tensorboard=True)
+    (folder / "satisfaction_report.json").unlink()
+    shutil.rmtree(folder / "checkpoints/2400")  # as if killed before the last save
     run = train(folder, tensorboard=True)
 
     [file] = (folder / "tensorboard/seed_1").iterdir()
     events = reader.EventFileLoader(str(file)).Load()
-    logged = {e.step: v.tensor for e in events for v in e.summary.value if v.tag == "loss/player_1"}
+    points = [
+        (e.step, v.tensor) for e in events for v in e.summary.value if v.tag == "loss/player_1"
+    ]
+    assert [step for step, _ in points] == sorted(set(run.curves["env_steps"]))
+    logged = dict(points)
     last = np.frombuffer(logged[2400].tensor_content, np.float32).tolist() or logged[2400].float_val
     assert last[0] == pytest.approx(run.curves["loss"][-1], rel=1e-6)

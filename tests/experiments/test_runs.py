@@ -1,13 +1,11 @@
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl.experiments import driver, runs, storage
+from jaxmarl_ltl.experiments import driver, runs
 from jaxmarl_ltl.experiments.task_files import load_task
 
 QUICK = {"seeds": 2, "seed": 3, "steps": 50_000, "max_moves": 4, "episodes": 500, "hidden": [16]}
@@ -34,7 +32,7 @@ def repeat(folder, **changes):
 
 
 def contents(folder):
-    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != storage.LOCK}
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 def edit_manifest(folder, **changes):
@@ -107,18 +105,6 @@ def test_a_run_stopped_during_its_save_starts_again(original, copy):
     with pytest.raises(jl.UserError, match="no final checkpoint"):
         jl.load_run(copy)
     assert repeat(copy).evaluation == original.evaluation
-
-
-def test_a_second_writer_is_refused_until_the_first_is_killed(tmp_path):
-    holder = "import filelock, sys\nwith filelock.FileLock(sys.argv[1]): print(flush=True); input()"
-    command = [sys.executable, "-c", holder, tmp_path / storage.LOCK]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
-        first.stdout.readline()
-        with pytest.raises(jl.UserError, match="Another process"):
-            repeat(tmp_path)
-        first.kill()
-    with storage.sole_writer(tmp_path):
-        assert not (tmp_path / "run.json").exists()
 
 
 def test_default_folders_follow_the_resolved_settings():

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl.experiments import driver, storage
+from jaxmarl_ltl.experiments import driver, locks
 from jaxmarl_ltl.experiments.training import Observer, Recording
 from jaxmarl_ltl.studies import rankings, runner
 from jaxmarl_ltl.studies.files import read_study
@@ -106,7 +106,7 @@ def test_an_interrupted_cell_resumes_and_the_last_shard_ranks(study_file, finish
 def test_a_cell_that_another_process_has_is_left_to_it(study_file, finished, copy):
     folder = inside(copy, finished, 0)
     (folder / "nash_report.json").unlink()
-    with storage.sole_writer(folder):
+    with locks.sole_writer(folder):
         assert jl.run_study(study_file, out=copy, shard="0/5").cells[0].status == "unfinished"
 
 

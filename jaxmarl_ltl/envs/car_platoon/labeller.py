@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool
 
 from jaxmarl_ltl.envs.car_platoon.rules import Road
 from jaxmarl_ltl.envs.car_platoon.state import FRONT, REAR, CarPlatoonState
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.envs.protocol import atom_names
 
 LOCAL_ALPHABET = ("gap_safe", "conservative_follow_ok", "smooth_lead_ok")
 
@@ -24,7 +24,6 @@ _FLAGS = (
     "damaged",
     "front_damaged",
 )
-_MOST_ATOMS = 1_000_000
 
 
 class Labeller:
@@ -35,18 +34,14 @@ class Labeller:
         distances = _integers(road.min_distance, road.max_distance)
         self._road = road
         self._values = {"velocity": velocities, "front_velocity": velocities, "distance": distances}
-        each = len(_FLAGS) + sum(values.stop - values.start for values in self._values.values())
-        if each * len(agents) > _MOST_ATOMS:
-            raise UserError(
-                f"Every whole velocity and distance has an atom, which makes over {_MOST_ATOMS:,}. "
-                "Narrow the limits of velocity and distance, or use fewer cars."
-            )
-        numbered = [
+        numbered = atom_names(
             f"{name}_{value}".replace("-", "m")
             for name, values in self._values.items()
             for value in values
-        ]
-        self.atoms = tuple(f"{agent}_{name}" for agent in agents for name in (*_FLAGS, *numbered))
+        )
+        self.atoms = atom_names(
+            f"{agent}_{name}" for agent in agents for name in (*_FLAGS, *numbered)
+        )
 
     def __call__(self, state: CarPlatoonState) -> Bool[Array, "atoms"]:
         road, gaps = self._road, state.gaps

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool
 
 from jaxmarl_ltl.envs.connector.state import EMPTY, HEAD, OWNER, TRAIL, ConnectorState, codes
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
+from jaxmarl_ltl.envs.protocol import atom_names
 
 _MOVES = ("noop", "up", "right", "down", "left")
 _KEEPS, _RESPECTS = "keeps_{}_reserved_route_clear_ok", "respects_{}_reservation_ok"
@@ -26,15 +27,11 @@ _OF_AGENT = (
 def atoms(grid: Grid, agents: Sequence[str]) -> tuple[str, ...]:
     places = [f"{row}_{column}" for row, column in np.ndindex(grid.rows, grid.columns)]
     pairs = list(itertools.permutations(agents, 2))
-    return (
-        *(f"{agent}_{fact}" for fact in _OF_AGENT for agent in agents),
-        *(
-            f"{agent}_{duty.format(other)}"
-            for duty in (_KEEPS, _RESPECTS)
-            for agent, other in pairs
-        ),
-        *(f"{agent}_can_{move}" for agent in agents for move in _MOVES),
-        *(f"{agent}_{end}_{at}" for end in ("at", "target") for agent in agents for at in places),
+    return atom_names(
+        (f"{agent}_{fact}" for fact in _OF_AGENT for agent in agents),
+        (f"{agent}_{duty.format(other)}" for duty in (_KEEPS, _RESPECTS) for agent, other in pairs),
+        (f"{agent}_can_{move}" for agent in agents for move in _MOVES),
+        (f"{agent}_{end}_{at}" for end in ("at", "target") for agent in agents for at in places),
     )
 
 

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool
 from jaxmarl_ltl._batching import lookup
 from jaxmarl_ltl.envs.cooking_zoo.kitchen import Kitchen
 from jaxmarl_ltl.envs.cooking_zoo.state import FOODS, CookingZooState
+from jaxmarl_ltl.envs.protocol import atom_names
 
 _RECIPE_ATOMS = ("recipe_0_completed", "recipe_1_completed", "all_recipes_completed")
 _ETIQUETTE = (
@@ -44,10 +45,10 @@ _FACTS = (
 
 def atoms(kitchen: Kitchen, agents: Sequence[str]) -> tuple[str, ...]:
     places = [f"at_{x}_{y}" for x, y in zip(*kitchen.grid.coordinates, strict=True)]
-    return (
-        *_RECIPE_ATOMS,
-        *(f"{agent}_{fact}" for fact in _FACTS for agent in agents),
-        *(f"{agent}_{place}" for agent in agents for place in places),
+    return atom_names(
+        _RECIPE_ATOMS,
+        (f"{agent}_{fact}" for fact in _FACTS for agent in agents),
+        (f"{agent}_{place}" for agent in agents for place in places),
     )
 
 

@@ -23,7 +23,7 @@ def walk(
     strides = jnp.where(walks & lookup(kitchen.floor, faced), faced - state.cells, 0)
 
     def carried(things: Int[Array, "things"]) -> Int[Array, "things"]:
-        return things + ((things[:, None] == state.cells) * strides).sum(axis=1)
+        return things + ((things[:, None] == state.cells) * strides).sum(axis=1, dtype=jnp.int32)
 
     return replace(
         state,
@@ -51,7 +51,7 @@ def work(
     takes = (action == Action.TAKE_FROM_PLATE) & hand.empty & station.has_plate
     chops = (action == Action.CHOP) & cutboard
 
-    height = (hand.foods | station.foods).sum()  # of the stack, counting a food that joins it
+    height = (hand.foods | station.foods).sum(dtype=jnp.int32)  # with any food that joins it
     stacked = (serves & hand.foods) | (scoops & station.foods)
     unstacked = takes & station.foods & (state.layers == height)
 

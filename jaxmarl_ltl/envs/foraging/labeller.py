@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool
 from jaxmarl_ltl.envs.foraging import rules
 from jaxmarl_ltl.envs.foraging.state import ForagingState
 from jaxmarl_ltl.envs.grid.geometry import Grid
+from jaxmarl_ltl.envs.protocol import atom_names
 
 _OF_TEAM = ("food_available", "all_food_collected", "joint_load_ready")
 _OF_AGENT = (
@@ -25,11 +26,11 @@ _OF_AGENT = (
 
 def atoms(grid: Grid, agents: Sequence[str], top_food_level: int) -> tuple[str, ...]:
     places = [f"{row}_{column}" for row, column in np.ndindex(grid.rows, grid.columns)]
-    return (
-        *_OF_TEAM,
-        *(f"{agent}_{fact}" for fact in _OF_AGENT for agent in agents),
-        *(f"food_level_{level + 1}" for level in range(top_food_level)),
-        *(f"{thing}_at_{place}" for thing in ("food", *agents) for place in places),
+    return atom_names(
+        _OF_TEAM,
+        (f"{agent}_{fact}" for fact in _OF_AGENT for agent in agents),
+        (f"food_level_{level + 1}" for level in range(top_food_level)),
+        (f"{thing}_at_{place}" for thing in ("food", *agents) for place in places),
     )
 
 

@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool
 from jaxmarl_ltl._batching import lookup
 from jaxmarl_ltl.envs.pressure_plate.rooms import UP, Rooms
 from jaxmarl_ltl.envs.pressure_plate.state import RUNNER, PressurePlateState
+from jaxmarl_ltl.envs.protocol import atom_names
 
 # In these names `k` is a door's number, and so its holder's.
 _OF_A_DOOR = (
@@ -52,11 +53,11 @@ class Labeller:
         def for_doors(names: tuple[str, ...], *doors: int) -> tuple[str, ...]:
             return tuple(name.format(k=k, runner=runner) for k in doors for name in names)
 
-        self.atoms = (
-            "goal_achieved",
-            f"{runner}_on_plate",
-            *for_doors(_OF_A_DOOR, *doors),
-            *(f"{agent}_{place}" for agent in agents for place in places),
+        self.atoms = atom_names(
+            ["goal_achieved"],
+            [f"{runner}_on_plate"],
+            for_doors(_OF_A_DOOR, *doors),
+            (f"{agent}_{place}" for agent in agents for place in places),
         )
         self.local_alphabets = (
             *(for_doors(_HOLDER_ALPHABET, k) for k in doors),

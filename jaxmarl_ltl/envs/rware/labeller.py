@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl.envs.protocol import atom_names
 from jaxmarl_ltl.envs.rware.state import RwareState, among
 from jaxmarl_ltl.envs.rware.warehouse import Warehouse
 
@@ -28,9 +29,9 @@ _FACTS = ("at_goal", "on_highway", *_DIAGNOSTIC)
 
 def atoms(warehouse: Warehouse, agents: Sequence[str]) -> tuple[str, ...]:
     places = [f"at_{x}_{y}" for x, y in zip(warehouse.x, warehouse.y, strict=True)]
-    return (
-        *(f"{agent}_{fact}" for fact in _FACTS for agent in agents),
-        *(f"{thing}_{place}" for thing in [*agents, "requested_shelf"] for place in places),
+    return atom_names(
+        (f"{agent}_{fact}" for fact in _FACTS for agent in agents),
+        (f"{thing}_{place}" for thing in [*agents, "requested_shelf"] for place in places),
     )
 
 

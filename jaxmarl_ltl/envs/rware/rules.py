@@ -33,7 +33,8 @@ def operate(warehouse: Warehouse, state: RwareState, actions: Int[Array, "agents
     cells = jnp.where(cleared_to_move(state.cells, targets), targets, state.cells)
 
     hauled = jnp.where(state.loaded, cells - state.cells, 0)
-    shelves = state.shelves + ((state.shelves == state.cells[:, None]) * hauled[:, None]).sum(0)
+    on_robot = state.shelves == state.cells[:, None]
+    shelves = state.shelves + (on_robot * hauled[:, None]).sum(0, dtype=jnp.int32)
 
     headings = jnp.select(
         [actions == Action.TURN_LEFT, actions == Action.TURN_RIGHT],
@@ -65,7 +66,7 @@ def deliver(
 def _unrequested(requests: Int[Array, "requests"], rank: Int[Array, ""]) -> Int[Array, ""]:
     """The unrequested shelf of this rank, found without a pass over all the shelves."""
     unrequested_below = requests - (requests[:, None] > requests).sum(axis=1)
-    return rank + (unrequested_below <= rank).sum()
+    return rank + (unrequested_below <= rank).sum(dtype=jnp.int32)
 
 
 def find_breaches(warehouse: Warehouse, before: RwareState, after: RwareState) -> Breaches:

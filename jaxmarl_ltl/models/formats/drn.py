@@ -164,7 +164,7 @@ class _Reader:
                     raise ModelError("a DRN file is UTF-8 text that starts with '@type:'.")
                 words += re.split(r"\s+", line, flags=re.ASCII)
         else:
-            raise ModelError("the file ends before '@model'.")
+            raise ModelError("the file has no line '@model'. Lines must end in LF or CRLF.")
         if self.header.get("type") not in (["MDP"], ["DTMC"]) or self.header.get("parameters"):
             raise ModelError("the header must describe an MDP or a DTMC with no parameters.")
         for key in self.header.keys() & {"nr_choices"} | {"nr_states"}:
@@ -272,13 +272,13 @@ class _Reader:
             raise ModelError("no state has the label 'init'.")
 
     def _model(self) -> ExplicitModel:
-        states = sparse.owners(np.append(self.choice_starts, len(self.name_ids)))
+        states = sparse.owners(np.append(self.choice_starts, [len(self.name_ids)]))
         names = [_name(name.decode(errors="replace")) for name in self.names]
         actions, action_names = number_actions(states, np.asarray(self.name_ids), names)
         values = np.asarray(self.lower)
         if self.upper:
             values = np.column_stack([values, np.append(self.upper, values[len(self.upper) :])])
-        rows = np.append(self.entry_starts, len(values)), np.asarray(self.successors), values
+        rows = np.append(self.entry_starts, [len(values)]), np.asarray(self.successors), values
         function = kind_for(values).from_rows(self.count, actions.max() + 1, states, actions, *rows)
 
         rewards = {}

@@ -1,11 +1,9 @@
 """A table as HTML, CSV or LaTeX. In each, a name or a formula stays text."""
 
-import csv
 import html
-import io
-from typing import Any
 
-from jaxmarl_ltl.studies.summaries import Table, Value
+from jaxmarl_ltl import _spreadsheets
+from jaxmarl_ltl.studies.summaries import Table
 
 _MARKS = dict.fromkeys(["missing", "unfinished", "failed", "unreadable"], "gap")
 _MARKS["not run"] = "unplanned"
@@ -49,20 +47,8 @@ def as_html(table: Table) -> str:
 
 def as_csv(table: Table) -> str:
     """Every row, with numbers in full."""
-    text, columns = io.StringIO(), table.columns
-    lines: list[Any] = [columns, *([row.get(name) for name in columns] for row in table.rows)]
-    csv.writer(text).writerows([_inert(value) for value in line] for line in lines)
-    return text.getvalue()
-
-
-def _inert(value: Value) -> Value:
-    """A spreadsheet would run text that begins like a calculation."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        try:
-            float(value.replace(",", ""))
-        except ValueError:
-            return f"'{value}"
-    return value
+    rows = ([row.get(name) for name in table.columns] for row in table.rows)
+    return _spreadsheets.as_csv([table.columns, *rows])
 
 
 def as_latex(table: Table) -> str:

@@ -1,0 +1,90 @@
+"""JaxMARL's whole registry, under our protocol."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxmarl_ltl as jl
+from jaxmarl_ltl._optional import import_jaxmarl
+
+KEY = jax.random.key(0)
+JAXMARL = import_jaxmarl()
+pytestmark = pytest.mark.skipif(JAXMARL is None, reason="needs JaxMARL")
+
+# These need other packages, or a trained enemy, before JaxMARL itself can make them.
+UNMADE = ("ant_", "halfcheetah", "hopper", "humanoid", "walker2d", "JaxRobotarium", "Learned")
+NAMES = [x for x in JAXMARL.registered_envs if not x.startswith(UNMADE)] if JAXMARL else []
+NOT_DISCRETE = ("MPE_simple_facmac", "MPE_simple_world_comm", "jaxnav")
+
+
+@dataclass(frozen=True)
+class Named(jl.FromJaxMARL):
+    name: str = ""
+    limits: tuple[str, ...] = ()  # the parameters to set to 2
+
+    def make(self):
+        return JAXMARL.make(self.name, **dict.fromkeys(self.limits, 2))
+
+    def label(self, before, actions, after):
+        return {"first_action": actions[self.agents[0]] == 0}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_environment_trains_or_is_refused_with_the_reason(name):
+    env = Named(name=name)
+    if name.startswith(NOT_DISCRETE):
+        with pytest.raises(jl.UserError, match=r"of actions, and only Discrete"):
+            jl.make(env, formula="F first_action")
+        return
+    game = jl.make(env, formula="F first_action")
+    state, seen = jax.eval_shape(game.reset, KEY)
+    after, result = jax.eval_shape(game.step, KEY, state, jnp.zeros(env.num_agents, int))
+
+    assert jax.tree.map(lambda x: (x.shape, x.dtype), after) == jax.tree.map(
+        lambda x: (x.shape, x.dtype), state
+    )
+    assert seen.obs.view.shape == (env.num_agents, *env.observation_space.shape)
+    assert (result.rewards.shape, result.mask.shape[1]) == ((env.num_agents,), env.num_actions)
+    assert all(isinstance(agent, str) for agent in env.agents)
+
+
+def endings(env, actions, steps):
+    step, state, found = jax.jit(env.step), jax.jit(env.reset)(KEY), []
+    for _ in range(steps):
+        state, outcome = step(KEY, state, jnp.array(actions))
+        found.append("T" * int(outcome.terminated) + "t" * int(outcome.truncated) or "-")
+    return "".join(found)
+
+
+@pytest.mark.parametrize(
+    ("name", "limits", "actions", "expected"),
+    [
+        ("MPE_simple_v3", ["max_steps"], [0], "--t"),
+        ("coin_game", ["num_inner_steps", "num_outer_steps"], [0, 0], "---t"),
+        ("storm_2p", ["num_inner_steps"], [0, 0], "-t"),
+        ("switch_riddle", [], [0, 0, 0], "-----t"),
+        ("switch_riddle", [], [2, 2, 2], "T"),  # the prisoner tells
+    ],
+)
+def test_a_time_out_truncates_and_an_ending_terminates(name, limits, actions, expected):
+    assert endings(Named(name=name, limits=limits), actions, len(expected)) == expected
+
+
+class Hanabi(jl.FromJaxMARL):
+    def make(self):
+        return JAXMARL.make("hanabi")
+
+    def label(self, before, actions, after):
+        legal = self.inner.get_legal_moves(before)
+        return {"legal": jnp.stack([legal[a][actions[a]] > 0 for a in self.agents]).all()}
+
+
+def test_hanabi_trains_with_no_illegal_move(tmp_path):
+    how = {"steps": 2048, "episodes": 50, "hidden": [16], "num_envs": 16}
+    run = jl.train(Hanabi(), safety="G legal", out=tmp_path, **how)
+
+    assert run.curves["episodes"].sum() > 100
+    assert run.evaluation.training_violations == {0: 0}
+    assert run.evaluation.seeds[0].violations == run.evaluation.random_play.violations == 0
