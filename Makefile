@@ -32,6 +32,8 @@ gallery: install
 	for task in $(SAFETY_GALLERY); do \
 		$(BIN)/jaxmarl-ltl render $$task --steps 40 --out docs/gallery/$$task.gif || exit; \
 	done
+	$(BIN)/jaxmarl-ltl render crossing --steps 30 --set num_agents=4 --set size=8 \
+		--out docs/gallery/crossing.gif
 
 install: $(VENV)/.installed
 

@@ -1,49 +1,16 @@
-from . import models, reference
-from ._cache import cache_compilations
-from ._devices import using_devices
-from .adapters import (
-    FromJaxMARL,
-    make_coins_env,
-    make_territory_env,
-    to_jaxmarl,
-    to_pettingzoo,
-)
+from . import grid, models, reference
+from ._core.cache import cache_compilations
+from ._core.devices import using_devices
+from .adapters import FromJaxMARL, to_jaxmarl, to_pettingzoo
 from .envs import Bernoulli, Box, Categorical, Environment, Outcome, check_env, make_env
-from .errors import (
-    ConformanceError,
-    EvaluationWarning,
-    FormulaError,
-    ObjectiveWarning,
-    UserError,
-)
-from .evaluation import (
-    Certificate,
-    CrossPlay,
-    Failure,
-    NashConv,
-    Performance,
-    Satisfaction,
-    alpha_rank,
-    cross_play,
-    evaluate_policies,
-)
-from .experiments import (
-    Evaluation,
-    NashReport,
-    Row,
-    Run,
-    Trial,
-    cross_play_runs,
-    evaluate,
-    evaluate_runs,
-    load_run,
-    load_shield,
-    make,
-    make_learner,
-    nash_conv,
-    sweep,
-    train,
-)
+from .envs.abstractions import Abstraction, LocalModel
+from .envs.handcrafted import HandcraftedReward
+from .equilibria.alpharank import alpha_rank
+from .equilibria.crossplay import CrossPlay, cross_play
+from .equilibria.nashconv import NashConv
+from .errors import ConformanceError, EvaluationWarning, FormulaError, ObjectiveWarning, UserError
+from .evaluation import Certificate, Failure, Performance, Satisfaction, evaluate_policies
+from .evaluation.seeds import Evaluation
 from .games import (
     Game,
     GameOptions,
@@ -54,7 +21,10 @@ from .games import (
     TimeStep,
     uniform_policy,
 )
+from .games.rollout import Window
 from .learners import IPPO, IQL, PPOSettings, QSettings
+from .learners.learner import Learner, Metrics, TrainingState
+from .learners.settings import LearnerSettings
 from .logic import (
     Automaton,
     Formula,
@@ -65,20 +35,27 @@ from .logic import (
     parse_formula,
 )
 from .reference.possibility import Impossibility, compare
-from .shields import CertificateError, Shield, UnrealizableError
-from .studies import (
-    Cell,
+from .reference.published import (
     CoinsExperimentSpec,
-    Ranking,
-    StudyResult,
+    make_coins_env,
+    make_territory_env,
     run_coins_experiments,
-    run_study,
 )
+from .runs.api import evaluate, sweep, train
+from .runs.nashconv import NashReport, nash_conv
+from .runs.run import Run, load_run
+from .runs.shield_files import load_shield
+from .runs.sweeps import Trial
+from .runs.tables import Row, cross_play_runs, evaluate_runs
+from .shields import CertificateError, Shield, UnrealizableError
+from .studies import Cell, Ranking, StudyResult, run_study
+from .tasks.api import make, make_learner
 from .viz.report import write_report
 
 __all__ = [
     "IPPO",
     "IQL",
+    "Abstraction",
     "Automaton",
     "Bernoulli",
     "Box",
@@ -99,7 +76,12 @@ __all__ = [
     "Game",
     "GameOptions",
     "GameState",
+    "HandcraftedReward",
     "Impossibility",
+    "Learner",
+    "LearnerSettings",
+    "LocalModel",
+    "Metrics",
     "Monitors",
     "NashConv",
     "NashReport",
@@ -118,9 +100,11 @@ __all__ = [
     "SpecPair",
     "StudyResult",
     "TimeStep",
+    "TrainingState",
     "Trial",
     "UnrealizableError",
     "UserError",
+    "Window",
     "alpha_rank",
     "cache_compilations",
     "check_env",
@@ -132,6 +116,7 @@ __all__ = [
     "evaluate",
     "evaluate_policies",
     "evaluate_runs",
+    "grid",
     "holds",
     "load_run",
     "load_shield",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl.envs.meanings import explain_atoms
-from jaxmarl_ltl.experiments.task_files import load_task, read_task_file, shipped_tasks
+from jaxmarl_ltl.tasks.files import load_task, read_task_file, shipped_tasks
 
 PAGES = Path(__file__).parents[1] / "docs" / "environments"
 BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -12,6 +12,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")  # for the processes that tests st
 jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
 # These programs run once, so compiling them well costs more than it saves.
 jax.config.update("jax_disable_most_optimizations", True)
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows
     os.environ.setdefault(
         "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"

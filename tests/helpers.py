@@ -6,7 +6,7 @@ import numpy as np
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl.shields import ShieldSettings
-from jaxmarl_ltl.shields.abstractions import abstractions
+from jaxmarl_ltl.shields.views import views_of
 
 
 def true_atoms(env, labels):
@@ -49,4 +49,4 @@ def shaped(task, trace, native=0.0):
 
 def default_model(env):
     """By way of the shields' cache, so that each process enumerates it once."""
-    return abstractions(env, ShieldSettings("joint"))[0].model()
+    return views_of(env, ShieldSettings("joint"))[0].model()

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxmarl_ltl._batching import replace_if
+from jaxmarl_ltl._core.batching import replace_if
 
 
 @pytest.mark.parametrize("share", [0.0, 0.3, 1.0])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxmarl_ltl._optional import import_jaxmarl
+from jaxmarl_ltl._core.optional import import_jaxmarl
 from jaxmarl_ltl.cli import dispatch
 
 ROOT = Path(__file__).parents[1]

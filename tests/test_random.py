@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxmarl_ltl._random import (
+from jaxmarl_ltl._core.random import (
     Stream,
     categorical,
     deal,

@@ -2,11 +2,15 @@ import re
 import runpy
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import pytest
 
 import jaxmarl_ltl as jl
+from tests.helpers import true_atoms
 
 ROOT = Path(__file__).parents[1]
 
@@ -48,6 +52,63 @@ def test_a_learner_on_public_names_learns_under_a_contract_without_a_violation(c
 
     script("masked_learner.py")["main"](updates=1, shield=False)
     assert int(capsys.readouterr().out.splitlines()[1].split()[0]) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [("attention_torso.py", 40), ("reinforce.py", 80), ("own_atom.py", 20), ("key_door.py", 40)],
+)
+def test_an_extension_is_short_and_uses_public_names_alone(name, lines):
+    source = (ROOT / "scripts" / name).read_text()
+    assert len(source.splitlines()) <= lines
+    assert set(re.findall(r"\bjl\.(\w+)", source)) <= set(jl.__all__)
+    assert set(re.findall(r"\bgrid\.([A-Z]\w+)", source)) <= set(jl.grid.__all__)
+    assert "jaxmarl_ltl." not in source
+
+
+def test_the_attention_torso_has_a_gradient_under_both_families():
+    torso = script("attention_torso.py")["Attention"]()
+    for algorithm in ("ippo", "iql"):
+        learner = jl.make_learner("coins", algorithm, network=torso, steps=64)
+        state = jax.eval_shape(
+            lambda key, own=learner: own.update(own.init(key))[0], jax.random.key(0)
+        )
+        assert "MultiHeadAttention_0" in str(jax.tree.structure(state.params))
+
+
+def test_the_own_atom_is_true_when_the_players_are_adjacent():
+    parts = script("own_atom.py")["parts"]
+    game = jl.make_learner("coins", formula="!coin_collected U near", **parts).game
+    start, columns = game.start(jax.random.key(0)), game.env.grid.columns
+    cells, east = jnp.array([2, 4]) + 3 * columns, jnp.ones(2, jnp.int32)
+    start = start.replace(env=start.env.replace(cells=cells, facings=east))
+
+    _, outcome = jax.jit(game.advance)(jax.random.key(0), start, jnp.array([1, 0]))
+
+    assert "near" in true_atoms(game.env, outcome.labels)
+    assert outcome.rewards.tolist() == pytest.approx([1.05, 1.05])
+
+
+def test_reinforce_is_killed_and_resumes_and_gets_a_report(cli, tmp_path):
+    file = ROOT / "scripts/reinforce.py"
+    command = [sys.executable, file, "--out", tmp_path / "run", "--steps", "200000"]
+    with subprocess.Popen(command) as first:
+        while first.poll() is None and not list(tmp_path.glob("run/checkpoints/*[0-9]")):
+            time.sleep(0.01)
+        first.kill()
+    assert not (tmp_path / "run/satisfaction_report.json").exists()
+
+    printed = subprocess.check_output(command, text=True)
+
+    assert min(map(float, re.findall(r"\d\.\d+", printed.partition(";")[0]))) > 0.9
+    assert "reinforce:Reinforce" in (tmp_path / "run/report/report.html").read_text("utf-8")
+    assert "--import reinforce" in cli("nashconv", "run", status=2).err
+    assert "Exact best responses" in cli("nashconv", "run", "--import", str(file)).out
+
+
+def test_the_api_reference_is_up_to_date_and_every_name_has_a_docstring():
+    names = script("write_api_page.py")
+    assert names["page"]() == names["PAGE"].read_text("utf-8")
 
 
 def test_the_algorithm_benchmark_prints_a_row_per_run(capsys, tmp_path):

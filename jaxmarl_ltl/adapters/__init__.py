@@ -2,6 +2,6 @@
 
 from jaxmarl_ltl.adapters.from_jaxmarl import FromJaxMARL
 from jaxmarl_ltl.adapters.jaxmarl import to_jaxmarl
-from jaxmarl_ltl.adapters.pettingzoo import make_coins_env, make_territory_env, to_pettingzoo
+from jaxmarl_ltl.adapters.pettingzoo import to_pettingzoo
 
-__all__ = ["FromJaxMARL", "make_coins_env", "make_territory_env", "to_jaxmarl", "to_pettingzoo"]
+__all__ = ["FromJaxMARL", "to_jaxmarl", "to_pettingzoo"]

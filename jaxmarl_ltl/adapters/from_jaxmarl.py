@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxmarl_ltl._batching import take
-from jaxmarl_ltl._settings import Count
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.settings import Count
 from jaxmarl_ltl.envs import Box, Environment, Outcome
+from jaxmarl_ltl.envs.labellers import by_name, names_given_by
 from jaxmarl_ltl.errors import UserError
 
 
@@ -70,14 +71,8 @@ class FromJaxMARL(Environment[WrappedState, Array]):
 
     @cached_property
     def atoms(self) -> tuple[str, ...]:
-        names: list[str] = []
-
-        def probe(key: PRNGKeyArray) -> None:
-            state = self.inner.reset(key)[1]
-            names.extend(self.label(state, dict.fromkeys(self.agents, jnp.int32(0)), state))
-
-        jax.eval_shape(probe, jax.random.PRNGKey(0))
-        return tuple(names)
+        idle = dict.fromkeys(self.agents, jnp.int32(0))
+        return names_given_by(lambda state: self._label(state.inner, idle, state.inner), self)
 
     @property
     def horizon(self) -> int:
@@ -107,12 +102,10 @@ class FromJaxMARL(Environment[WrappedState, Array]):
         views, inner, rewards, done = self._step(noise, state.inner, actions)
         terminated = done & self._step(noise, _with_clock_at_0(state.inner), actions)[3]
         inner = jax.tree.map(_with_type_of, inner, state.inner)
-        labels = self.label(state.inner, dict(zip(self.agents, actions, strict=True)), inner)
-        if wide := [name for name, value in labels.items() if jnp.shape(value)]:
-            raise UserError(f"The atom '{wide[0]}' must be one truth value, and not an array.")
+        labels = self._label(state.inner, dict(zip(self.agents, actions, strict=True)), inner)
         outcome = Outcome(
             self._stacked(rewards).reshape(self.num_agents),
-            jnp.stack([jnp.asarray(labels[atom], bool) for atom in self.atoms]),
+            self.pack_labels(labels),
             terminated=terminated,
             truncated=(done | (state.step + 1 >= self.max_cycles)) & ~terminated,
         )
@@ -137,6 +130,9 @@ class FromJaxMARL(Environment[WrappedState, Array]):
         """Most take and give dictionaries by agent. STORM has arrays and tuples."""
         views = jax.eval_shape(self.inner.reset, jax.random.PRNGKey(0))[0]
         return isinstance(views, Mapping) and self.inner.agents[0] in views
+
+    def _label(self, *step: Any) -> dict[str, Array]:
+        return by_name(self.label(*step), self.agents)
 
     def _step(self, key: Array, state: Any, actions: Array) -> tuple[Any, Any, Any, Array]:
         given = dict(zip(self.inner.agents, actions, strict=True)) if self._is_by_name else actions

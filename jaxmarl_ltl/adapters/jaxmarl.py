@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxmarl_ltl._batching import replace_if, take
-from jaxmarl_ltl._optional import import_jaxmarl
+from jaxmarl_ltl._core.batching import replace_if, take
+from jaxmarl_ltl._core.optional import import_jaxmarl
 from jaxmarl_ltl.adapters.source import Adaptable, Source
 from jaxmarl_ltl.envs import Box
 from jaxmarl_ltl.errors import UserError
@@ -67,7 +67,9 @@ class JaxMarlEnv:
         if game := self._source.game:
             info["satisfied"] = outcome.done & game.verdicts(state)
             if game.safety:
-                info["violation"] = jnp.full(self.num_agents, game.newly_violated(before, state))
+                info["violation"] = jnp.full(
+                    self.num_agents, game.safety_monitor.newly_violated(before.safety, state.safety)
+                )
             if state.shield:
                 info["fault"] = jnp.full(self.num_agents, state.shield.fault)
         dones = dict.fromkeys([*self.agents, "__all__"], outcome.done)

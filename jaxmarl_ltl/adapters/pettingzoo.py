@@ -1,5 +1,6 @@
 """PettingZoo's parallel interface, for compatibility. It steps one episode, from the host."""
 
+import dataclasses
 import functools
 import itertools
 import operator
@@ -13,12 +14,11 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 from pettingzoo import ParallelEnv
 
-from jaxmarl_ltl._batching import take
-from jaxmarl_ltl._settings import Between, convert
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.settings import Between, convert
 from jaxmarl_ltl.adapters.source import Adaptable, Source
-from jaxmarl_ltl.envs import Box, Environment, make_env
+from jaxmarl_ltl.envs import Box, Environment
 from jaxmarl_ltl.errors import UserError, resolve_name, suggest
-from jaxmarl_ltl.experiments.task_files import load_task
 from jaxmarl_ltl.games.masks import FAULT
 
 
@@ -35,28 +35,6 @@ def to_pettingzoo(
     `flatten` is false.
     """
     return _Adapter(Source.of(source, flatten, settings), render_mode)
-
-
-def make_coins_env(objective: str | None = None, **parameters: Any) -> ParallelEnv:
-    """Coins under its published name and defaults, with an objective if a task is named."""
-    return _published("coins", objective, **parameters)
-
-
-def make_territory_env(objective: str | None = None, **parameters: Any) -> ParallelEnv:
-    """Territory under its published name and defaults, with an objective if a task is named."""
-    return _published("territory", objective, **parameters)
-
-
-def _published(
-    name: str, objective: str | None, render_mode: str | None = None, **parameters: Any
-) -> ParallelEnv:
-    defaults: dict[str, Any] = {"observation": "structured", "fully_observable": True}
-    if objective is None:
-        return to_pettingzoo(make_env(name, **defaults | parameters), render_mode=render_mode)
-    if (owner := load_task(objective).env_name) != name:
-        raise UserError(f"'{objective}' is an objective of {owner}, not of {name}.")
-    defaults |= {"reward_mode": "objective", "monitor_encoding": "index", "clock": False}
-    return to_pettingzoo(objective, render_mode=render_mode, **defaults | parameters)
 
 
 def gym_space(space: PyTree[Box]) -> gymnasium.Space:
@@ -184,7 +162,9 @@ def _look(
         if state.shield and state.shield.joint_mask is not None:
             extras["joint_mask"] = jnp.tile(state.shield.joint_mask, (game.num_agents, 1))
         if game.safety:
-            extras["violation"] = jnp.full(game.num_agents, game.newly_violated(before, state))
+            extras["violation"] = jnp.full(
+                game.num_agents, game.safety_monitor.newly_violated(before.safety, state.safety)
+            )
     return source.observe(state), extras
 
 
@@ -200,7 +180,9 @@ def _start(source: Source, key_data: Array) -> tuple[Array, Any, Any, Array]:
     seen = _look(source, state, state, jnp.zeros(env.num_agents))
     labelled = env.provides("initial_labels")
     labels = env.initial_labels(source.env_state(state)) if labelled else jnp.zeros(0)
-    return key_data, source.game.reported(state) if source.game else state, seen, labels
+    if source.game:
+        state = dataclasses.replace(state, safety=source.game.safety_monitor.reported(state.safety))
+    return key_data, state, seen, labels
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -209,7 +191,7 @@ def _step(source: Source, key_data: Array, state: Any, actions: Array) -> tuple[
     moved, native = source.env.step(key, source.env_state(state), actions)
     after, outcome = moved, native
     if source.game:
-        after, outcome = source.game.follow(source.game.obeying(state, actions), moved, native)
+        after, outcome = source.game.follow(state.playing(actions), moved, native)
     return key_data, after, _look(source, state, after, native.rewards), outcome
 
 

@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from jaxmarl_ltl.envs import Box, Environment, Outcome
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.experiments import make
 from jaxmarl_ltl.games import Game, Observation
+from jaxmarl_ltl.tasks.api import make
 
 Adaptable = Game | Environment | str | os.PathLike[str]
 
@@ -78,8 +78,8 @@ class Source:
         if self.game:
             seen = self._shape_at_start(self.game.observe)
             numbered = self.game.options.monitor_encoding == "index"
-            shown = self.game.safety_monitors if self.game.is_safety_task else self.game.monitors
-            largest = max(shown.max_states - 1, 1) if numbered else 1
+            shown = self.game.automata or self.game.safety_automata
+            largest = max(1, *(automaton.num_states - 1 for automaton in shown)) if numbered else 1
             monitor = Box(seen.monitor.shape[1:], jnp.float32, high=largest)
             clock = Box(seen.clock.shape[1:], jnp.float32)
             space = _without_empty({"view": space, "monitor": monitor, "clock": clock})

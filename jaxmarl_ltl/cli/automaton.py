@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from jaxmarl_ltl._settings import convert
+from jaxmarl_ltl._core.settings import convert
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Output
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, resolve_name, suggest

@@ -9,24 +9,15 @@ from typing import Annotated, Any
 import jax
 import tyro
 
-from jaxmarl_ltl._devices import on_accelerator, using_devices
-from jaxmarl_ltl._settings import Between, Count, convert
+from jaxmarl_ltl._core.devices import on_accelerator, using_devices
+from jaxmarl_ltl._core.settings import Between, Count, convert
+from jaxmarl_ltl.bench import speeds
+from jaxmarl_ltl.bench.programs import Program
+from jaxmarl_ltl.bench.speeds import DEFAULT_TASKS, LIKE_JUMANJI, Measurement, Stopwatch, TaskFor
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions, destination
-from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.experiments import speeds
-from jaxmarl_ltl.experiments.benchmark import Program
-from jaxmarl_ltl.experiments.speeds import Measurement, Stopwatch, TaskFor
 
-# Territory's default task has two players, but its peers are measured with four.
-_DEFAULT_TASKS = [{"territory": "territory/claim_4"}.get(name, name) for name in ENVIRONMENTS]
-# Jumanji has no fixed boards, so by default these are measured too, as the like of its own.
-_LIKE_JUMANJI: dict[str, dict[str, Any]] = {
-    "foraging": {"layout": "random", "field_size": 8},
-    "connector": {"generator": "uniform"},
-    "rware": {"benchmark": "none"},
-}
 _COLUMNS = {  # title and format, by JSON key
     "name": ("task", ""),
     "agents": ("agents", ""),
@@ -46,7 +37,7 @@ class Bench(TaskOptions):
     """Measure steps per second, compile time and memory, from dynamics alone to whole training.
 
     Speeds are also given in yardsticks: multiples of JaxMARL's coin_game in the same run.
-    Foraging, Connector and RWARE stand beside Jumanji's, with the same grid and team.
+    An environment that Jumanji has too stands beside it, with the same grid and team.
     """
 
     tasks: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="TASK")] = ()
@@ -108,13 +99,11 @@ class Bench(TaskOptions):
     def _jobs(self, stages: list[str]) -> dict[str, tuple[TaskFor, list[str]]]:
         """Each task, by name, with its stages. Mistakes in the settings show now."""
         jobs: dict[str, tuple[TaskFor, list[str]]] = {}
-        for task in self.tasks or _DEFAULT_TASKS:
+        for task in self.tasks or DEFAULT_TASKS:
             for algorithm in set(stages) - set(speeds.STEPPING):
                 self.load(task, algorithm)
             jobs[self.load(task).name] = functools.partial(self.load, task), stages
-        for task, changes in (
-            _LIKE_JUMANJI.items() if "jumanji" in stages and not self.tasks else ()
-        ):
+        for task, changes in LIKE_JUMANJI.items() if "jumanji" in stages and not self.tasks else ():
             title = " ".join([task, *(f"{key}={value}" for key, value in changes.items())])
             jobs[title] = functools.partial(self.load, task, **changes), ["monitored", "jumanji"]
         return jobs

@@ -11,13 +11,13 @@ from jaxmarl_ltl import models
 from jaxmarl_ltl.cli import answers, display
 from jaxmarl_ltl.cli.options import Number, PlayOptions, is_task
 from jaxmarl_ltl.errors import UserError, resolve_name
-from jaxmarl_ltl.experiments.task_files import is_model_file
 from jaxmarl_ltl.games import Game, uniform_policy
 from jaxmarl_ltl.logic import reread
 from jaxmarl_ltl.models.enumeration import MAX_STATES, MAX_TRANSITIONS
 from jaxmarl_ltl.models.formulas import read_formula, with_labels
 from jaxmarl_ltl.models.games import model_of
 from jaxmarl_ltl.models.properties.answers import Bounds
+from jaxmarl_ltl.tasks.files import is_model_file
 
 Name = Annotated[str | None, tyro.conf.arg(metavar="NAME")]
 
@@ -177,7 +177,7 @@ class Check(Limits):
             return reread(text.replace("{agent}", game.agents[agent]), game.env.atoms).grouped()
 
         safety = " and ".join(map(grouped, game.safety))
-        if formula or game.is_safety_task:
+        if formula or not game.specs:
             return grouped(formula[0]) if formula else safety
         kept = f" {'while keeping' if self.max else 'or breaking'} {safety}"
         return grouped(game.specs[agent].formula) + kept * bool(safety and (self.min or self.max))

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import tyro
 
+from jaxmarl_ltl.bench.programs import Stepping, measure
+from jaxmarl_ltl.bench.workloads import game_workload
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions
-from jaxmarl_ltl.experiments.benchmark import Stepping, measure
-from jaxmarl_ltl.experiments.workloads import game_workload
 from jaxmarl_ltl.reference.comparison import compare, has_twin
 
 _BATCH = 256

@@ -13,7 +13,7 @@ from typing import Any
 
 import tyro
 
-from jaxmarl_ltl._cache import cache_compilations
+from jaxmarl_ltl._core.cache import cache_compilations
 from jaxmarl_ltl.cli import process
 from jaxmarl_ltl.cli.automaton import ShowAutomaton
 from jaxmarl_ltl.cli.bench import Bench
@@ -32,7 +32,7 @@ from jaxmarl_ltl.cli.shield import SolveShield
 from jaxmarl_ltl.cli.study import RunStudy
 from jaxmarl_ltl.cli.sweep import Sweep
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, nearest, resolve_name
-from jaxmarl_ltl.experiments.own_envs import import_module
+from jaxmarl_ltl.tasks.own_envs import import_module
 
 PROGRAM = "jaxmarl-ltl"
 COMMANDS: dict[str, Any] = {

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxmarl_ltl.evaluation import Performance, Satisfaction
-from jaxmarl_ltl.experiments import Evaluation, Run
+from jaxmarl_ltl.evaluation.seeds import Evaluation
+from jaxmarl_ltl.runs.run import Run
+from jaxmarl_ltl.tasks.descriptions import spelled
 
 _RANDOM_PLAY = "random play (certified)"
 _BOUNDS = {"clopper_pearson": "Clopper-Pearson", "hoeffding": "Hoeffding"}
@@ -29,7 +31,7 @@ def describe_run(run: Run) -> str:
     preset = f" ({task.preset} preset)" if task.preset else ""
     shaping = f" ({options.handcrafted})" if options.reward_mode == "handcrafted" else ""
     facts = [run.algorithm, f"{run.env_steps:,} steps per seed"]
-    if not run.game.is_safety_task or options.handcrafted != "native":
+    if run.game.specs or options.handcrafted != "native":
         facts.append(f"{options.reward_mode} reward{shaping}")
     if task.observation:
         facts.append(f"{task.observation} observation")
@@ -37,6 +39,7 @@ def describe_run(run: Run) -> str:
         facts.append(f"exploring starts in {share:.0%} of training episodes")
     if shield := run.shield:
         facts.append(f"{shield.kind} shield on the {shield.abstraction} model")
+    facts += [f"{role} {spelled(part)}" for role, part in task.parts.to_json().items()]
     return f"{task.name}{preset}: {', '.join(facts)}"
 
 
@@ -56,7 +59,7 @@ def print_evaluation(run: Run, evaluation: Evaluation) -> None:
         if evaluation.shield_profiles:
             chosen = (f"{n} (seed {seed})" for seed, n in evaluation.shield_profiles.items())
             print(f"Profile chosen, of {shield.num_profiles}: {', '.join(chosen)}.")
-        if run.game.is_safety_task and shield.best_return is not None:
+        if isinstance(evaluation.random_play, Performance) and shield.best_return is not None:
             print(f"The best team return possible under the shield is {shield.best_return:.3f}.")
 
 

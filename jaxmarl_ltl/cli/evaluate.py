@@ -7,15 +7,17 @@ from typing import Annotated, Any
 
 import tyro
 
-from jaxmarl_ltl._settings import Seed, convert
+from jaxmarl_ltl._core.settings import Seed, convert
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions
 from jaxmarl_ltl.cli.placement import Placement
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.evaluation import Performance
 from jaxmarl_ltl.evaluation.batch import measure
-from jaxmarl_ltl.experiments import evaluate, evaluate_runs, load_run
 from jaxmarl_ltl.games import uniform_policy
+from jaxmarl_ltl.runs.api import evaluate
+from jaxmarl_ltl.runs.run import load_run
+from jaxmarl_ltl.runs.tables import evaluate_runs
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 import tyro
 
-from jaxmarl_ltl import _hosts
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions, is_task
 from jaxmarl_ltl.cli.placement import Placement
 from jaxmarl_ltl.cli.progress import ProgressBar
 from jaxmarl_ltl.errors import UserError, resolve_name
-from jaxmarl_ltl.experiments import equilibria, load_run, storage
-from jaxmarl_ltl.experiments.equilibria import SearchSettings
-from jaxmarl_ltl.experiments.task_files import load_task
+from jaxmarl_ltl.runs import nashconv
+from jaxmarl_ltl.runs.nashconv import SearchSettings
+from jaxmarl_ltl.runs.run import load_run
+from jaxmarl_ltl.tasks.files import load_task
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class FindDeviations(Placement, TaskOptions):
             raise UserError(f"'{self.source}' is a task. Add `--policy uniform`, or name a run.")
         resolve_name("policy", self.policy, ["uniform"])
         settings = overrides | {"preset": self.preset}
-        report = equilibria.of_task(self.source, None, search, settings, bar).to_json()
+        report = nashconv.of_task(self.source, None, search, settings, bar).to_json()
         return f"{name}: uniform random play", {"task": name, "policy": "uniform"} | report
 
     def _of_run(self, search: SearchSettings, overrides: Any, bar: ProgressBar) -> tuple[str, Any]:
@@ -81,14 +81,12 @@ class FindDeviations(Placement, TaskOptions):
                 "A saved run keeps its own task and policies. Drop --preset and --policy."
             )
         run = load_run(self.source)
-        report = run.facts() | equilibria.of_run(run, search, overrides, bar).to_json()
-        path = run.path / equilibria.file_name(search, overrides)
+        report = nashconv.of_run(run, search, overrides, bar)
         try:
-            if _hosts.is_leader():
-                storage.write_json(path, report)
+            nashconv.save(run, report, nashconv.file_name(search, overrides))
         except OSError as error:
-            print(f"warning: cannot save {path}: {error.strerror}.", file=sys.stderr)
-        return display.describe_run(run), report
+            print(f"warning: cannot save {error.filename}: {error.strerror}.", file=sys.stderr)
+        return display.describe_run(run), run.facts() | report.to_json()
 
 
 def _print_report(report: dict[str, Any]) -> None:

@@ -10,12 +10,13 @@ from typing import Annotated, Any
 
 import tyro
 
-from jaxmarl_ltl._settings import Seed, convert
+from jaxmarl_ltl._core.settings import Seed, convert
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.experiments import runs
-from jaxmarl_ltl.experiments.task import Task
-from jaxmarl_ltl.experiments.task_files import load_task, task_ids
 from jaxmarl_ltl.games import Game, Policy
+from jaxmarl_ltl.runs import folders
+from jaxmarl_ltl.runs.run import load_run
+from jaxmarl_ltl.tasks.files import load_task, task_ids
+from jaxmarl_ltl.tasks.task import Task
 
 
 def parse_value(text: str) -> Any:
@@ -60,7 +61,7 @@ class Output:
     import_: Annotated[
         tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(name="import", metavar="MODULE")
     ] = ()
-    """Import this module or .py file first. A run on an environment of your own needs it."""
+    """Import this module or .py file first. A run on an environment or part of yours needs it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +115,7 @@ class PlayOptions(TaskOptions):
             )
         if horizon is not None:
             raise UserError("A saved run keeps its own horizon.")
-        run = runs.load_run(source)
+        run = load_run(source)
         run.check_rules()
         return run.task.name, run.game, run.profile(convert("run-seed", self.run_seed, Seed | None))
 
@@ -123,7 +124,7 @@ def is_task(source: str) -> bool:
     """As against a run. A task wins over a folder that merely has its name."""
     folder = Path(source).expanduser()
     named = not folder.is_dir() or source.lower() in map(str.lower, task_ids())
-    return named and not (folder / runs.MANIFEST).is_file()
+    return named and not (folder / folders.MANIFEST).is_file()
 
 
 def destination(out: Path | None, task: str, suffix: str) -> Path:

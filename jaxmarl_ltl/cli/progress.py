@@ -4,9 +4,9 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from jaxmarl_ltl.experiments.runs import Run
-from jaxmarl_ltl.experiments.training import Observer
-from jaxmarl_ltl.learners.loop import CurvePoint
+from jaxmarl_ltl.runs.observer import Observer
+from jaxmarl_ltl.runs.plan import Plan
+from jaxmarl_ltl.training.loop import CurvePoint
 
 
 class ProgressBar(Observer):
@@ -31,11 +31,11 @@ class ProgressBar(Observer):
     def stage(self, name: str) -> None:
         self._show(name, log=True)
 
-    def began(self, run: Run) -> None:
-        self.total_steps, self.shows_return = run.env_steps, run.game.is_safety_task
+    def began(self, plan: Plan) -> None:
+        self.total_steps, self.shows_return = plan.env_steps, not plan.game.specs
         self.tenths_logged, self.latest = 0, ""
-        if run.batch_growth > 1:
-            self.stage(f"The batch is {run.batch_growth} times the task's, to suit an accelerator")
+        if plan.batch_growth > 1:
+            self.stage(f"The batch is {plan.batch_growth} times the task's, to suit an accelerator")
 
     def trained(self, point: CurvePoint) -> None:
         # Each agent stands apart, as in a zero-sum game their mean never moves.

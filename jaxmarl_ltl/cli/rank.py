@@ -7,13 +7,13 @@ from typing import Annotated
 import numpy as np
 import tyro
 
-from jaxmarl_ltl._settings import Count, convert
+from jaxmarl_ltl._core.settings import Count, convert
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, Output
 from jaxmarl_ltl.cli.placement import Placement
-from jaxmarl_ltl.evaluation import alpha_rank
-from jaxmarl_ltl.evaluation.crossplay import EPISODES
-from jaxmarl_ltl.experiments import cross_play_runs
+from jaxmarl_ltl.equilibria.alpharank import alpha_rank
+from jaxmarl_ltl.equilibria.crossplay import EPISODES
+from jaxmarl_ltl.runs.tables import cross_play_runs
 
 _SWEEP = (0.1, 1.0, 10.0, 100.0)
 

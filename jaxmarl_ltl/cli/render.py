@@ -7,11 +7,11 @@ from typing import Annotated
 
 import tyro
 
-from jaxmarl_ltl._settings import Between, Count, Seed, convert
+from jaxmarl_ltl._core import storage
+from jaxmarl_ltl._core.settings import Between, Count, Seed, convert
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, PlayOptions, destination
 from jaxmarl_ltl.errors import UserError, resolve_name
-from jaxmarl_ltl.experiments import storage
 from jaxmarl_ltl.games import uniform_policy
 from jaxmarl_ltl.viz.replay import policy_players, record, scripted_players
 

@@ -10,11 +10,11 @@ from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions
 from jaxmarl_ltl.cli.placement import Placement
 from jaxmarl_ltl.cli.progress import ProgressBar
-from jaxmarl_ltl.experiments import runs
-from jaxmarl_ltl.experiments.driver import complete_runs, plan_run
-from jaxmarl_ltl.experiments.task import Task
-from jaxmarl_ltl.experiments.task_files import load_task
-from jaxmarl_ltl.experiments.training import Recording
+from jaxmarl_ltl.runs.driver import complete_runs, plan_run
+from jaxmarl_ltl.runs.run import Run
+from jaxmarl_ltl.runs.saving import Recording
+from jaxmarl_ltl.tasks.files import load_task
+from jaxmarl_ltl.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Train(Placement, TaskOptions):
     _: KW_ONLY
 
     algorithm: Annotated[str, tyro.conf.arg(metavar="NAME")] = "ippo"
-    """The learner. See `list`."""
+    """The learner: see `list`, or give your own as module:Class."""
 
     seeds: Number = 1
     """How many seeds to train side by side."""
@@ -71,14 +71,14 @@ class Train(Placement, TaskOptions):
 
     def __call__(self) -> None:
         task, recording = self.resolved({}), self.recording()
-        run = plan_run(task, self.algorithm, self.seeds, self.seed, self.out, recording)
-        stored = runs.is_finished(run)
+        plan = plan_run(task, self.algorithm, self.seeds, self.seed, self.out, recording)
+        run, stored = Run(plan), plan.is_finished
         if stored:
             print(f"{run.path} already holds this run; showing its stored result.", file=sys.stderr)
         else:
             bar = ProgressBar()
             with bar.progress:
-                complete_runs([run], recording, bar)
+                complete_runs([plan], recording, bar)
 
         evaluation, seconds = run.evaluation, run.seconds
         if self.json:

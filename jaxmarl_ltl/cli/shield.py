@@ -11,7 +11,7 @@ import tyro
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import TaskOptions
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.experiments import shield_files
+from jaxmarl_ltl.runs import shield_files
 from jaxmarl_ltl.shields import Shield, UnrealizableError
 
 

@@ -11,12 +11,12 @@ from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, Output, parse_assignments
 from jaxmarl_ltl.cli.placement import Devices
 from jaxmarl_ltl.cli.progress import ProgressBar
-from jaxmarl_ltl.experiments import runs
-from jaxmarl_ltl.experiments.training import Recording
+from jaxmarl_ltl.runs import folders
+from jaxmarl_ltl.runs.saving import Recording
 from jaxmarl_ltl.studies import Cell, StudyResult, summaries
 from jaxmarl_ltl.studies.files import read_study
 from jaxmarl_ltl.studies.results import gather
-from jaxmarl_ltl.studies.runner import conduct
+from jaxmarl_ltl.studies.runner import complete_study
 
 Names = Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="NAME [NAME ...]")]
 
@@ -70,7 +70,7 @@ class RunStudy(Devices, Output):
         recording = Recording(resume=True, checkpoint_seconds=self.checkpoint_seconds)
         bar = ProgressBar()
         with bar.progress:
-            result = conduct(study, self.out, self.shard, self.dry_run, recording, bar)
+            result = complete_study(study, self.out, self.shard, self.dry_run, recording, bar)
 
         tables = {} if self.dry_run else _tables(result)
         if self.json:
@@ -104,7 +104,7 @@ class RunStudy(Devices, Output):
 
 
 def _tables(result: StudyResult) -> dict[str, list[summaries.Table]]:
-    tasks = gather([cell.path for cell in result.cells if runs.is_finished(cell.path)]).tasks
+    tasks = gather([cell.path for cell in result.cells if folders.is_finished(cell.path)]).tasks
     return {t.title: summaries.main_tables(t, result.rankings.get(t.title)) for t in tasks}
 
 

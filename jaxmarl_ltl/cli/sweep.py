@@ -11,7 +11,8 @@ from jaxmarl_ltl.cli.options import parse_value
 from jaxmarl_ltl.cli.progress import ProgressBar
 from jaxmarl_ltl.cli.run import Train
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.experiments.sweeps import Trial, run_sweep
+from jaxmarl_ltl.runs.sweeps import Trial, run_sweep
+from jaxmarl_ltl.tasks.parts import algorithm_name
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,22 @@ class Sweep(Train):
             raise UserError("Give --vary once for each setting, as in --vary gamma=0.9,0.99.")
         if both := vary.keys() & self.overrides(steps=self.steps, episodes=self.episodes):
             raise UserError(f"'{min(both)}' is both set and varied.")
-        how = self.algorithm, vary, self.seeds, self.seed, self.out, self.recording()
+        how = (
+            algorithm_name(self.algorithm),
+            vary,
+            self.seeds,
+            self.seed,
+            self.out,
+            self.recording(),
+        )
         with bar.progress:
             trials = run_sweep(self.resolved, *how, bar)
 
         if self.json:
             display.print_json({"trials": list(map(_json, trials))})
         else:
-            safety = any(trial.run and trial.run.game.is_safety_task for trial in trials)
-            score = "team return" if safety else "satisfaction"
+            names = (trial.run.evaluation.random_play.score_name for trial in trials if trial.run)
+            score = next(names, "satisfaction")
             rows = ([*trial.settings.values(), *_outcome(trial)] for trial in trials)
             display.print_table([*vary, f"mean {score}", "range over seeds", "run folder"], rows)
 
@@ -65,8 +73,5 @@ def _json(trial: Trial) -> dict[str, Any]:
 def _outcome(trial: Trial) -> list[Any]:
     if trial.run is None:
         return ["-", "-", trial.error]
-    scores = [
-        result.team_return if trial.run.game.is_safety_task else np.mean(result.satisfaction)
-        for result in trial.run.evaluation.seeds.values()
-    ]
+    scores = [result.score for result in trial.run.evaluation.seeds.values()]
     return [f"{np.mean(scores):.4f}", f"{min(scores):.4f} to {max(scores):.4f}", trial.run.path]

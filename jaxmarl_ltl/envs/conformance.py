@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.envs import supports
 from jaxmarl_ltl.envs.protocol import Environment, Outcome
 from jaxmarl_ltl.envs.state_keys import check_state_key

@@ -3,11 +3,12 @@
 import ast
 import functools
 import hashlib
+import importlib.metadata
 import inspect
 import platform
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -17,8 +18,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmarl_ltl._dataflow import Trace
+from jaxmarl_ltl._core.dataflow import Trace
 from jaxmarl_ltl.envs.caching import forget_rules, remembered
+from jaxmarl_ltl.envs.labellers import labeller_of
 from jaxmarl_ltl.envs.protocol import Environment
 
 _PACKAGE = Path(__file__).parent.parent
@@ -45,7 +47,7 @@ class Fingerprint:
         if _PROGRAMS.setdefault(env, rules + view) != rules + view:  # as when a map's file changed
             _PROGRAMS[env] = rules + view
             forget_rules()
-        return cls(rules, view, _tools(), _source(env))
+        return cls(rules, view, tools_digest(), _source(env))
 
     def matches(self, other: "Fingerprint | None", views: bool = True) -> bool:
         """Nothing is known against a missing one."""
@@ -80,20 +82,28 @@ def _programs(env: Environment) -> tuple[str, str]:
 
 
 @functools.cache
-def _tools() -> str:
+def tools_digest() -> str:
     """The library is among them: its environments raise `version` when their rules change."""
-    files = sorted([*(_PACKAGE / "envs").rglob("*.py"), *_PACKAGE.glob("_*.py")])
+    files = sorted(_PACKAGE.rglob("*.py"))
     # The instructions of the processor decide the last bits of computed constants.
     machine = platform.machine(), np.show_config(mode="dicts").get("SIMD Extensions")
-    versions = jax.__version__, np.__version__, jax.default_backend(), machine
+    versions: tuple[Any, ...] = jax.__version__, np.__version__, jax.default_backend(), machine
+    versions += tuple(map(importlib.metadata.version, ("flax", "optax")))
     return _digest(*versions, jnp.result_type(float), *(path.read_bytes() for path in files))
 
 
 def _source(env: Environment) -> str:
-    classes = [kind for kind in type(env).__mro__ if _is_users(sys.modules.get(kind.__module__))]
-    modules = _with_their_imports([sys.modules[kind.__module__] for kind in classes])
+    classes = [kind for kind in type(env).__mro__ if is_users(kind.__module__)]
     members = [name for kind in classes for name in vars(kind) if not _is_internal(name)]
     data = [getattr(env, name, None) for name in members]
+    return source_digest([*classes, labeller_of(env)[1]], data)
+
+
+def source_digest(things: Iterable[Any], data: Iterable[Any] = ()) -> str:
+    """Of the user's modules that define these, with those that they import and their constants."""
+    homes = (getattr(getattr(x, "func", x), "__module__", "") for x in things)  # within a partial
+    modules = _with_their_imports([sys.modules[name] for name in homes if is_users(name)])
+    data = [*data]
     data += [x for module in modules for name, x in vars(module).items() if name.isupper()]
     code = sorted(map(_without_comments, modules))
     return _digest(*code, *(part for value in data for part in _plain_parts(value)))
@@ -109,13 +119,13 @@ def _with_their_imports(modules: list[ModuleType]) -> list[ModuleType]:
         for value in list(vars(module).values()):
             is_named = isinstance(value, ModuleType | type) or inspect.isfunction(value)
             home = inspect.getmodule(value) if is_named else None
-            if home and home not in found and _is_users(home) and not _is_installed(home):
+            if home and home not in found and is_users(home.__name__) and not _is_installed(home):
                 found.append(home)
     return found
 
 
-def _is_users(module: ModuleType | None) -> bool:
-    package = module.__name__.partition(".")[0] if module else _PACKAGE.name
+def is_users(module: str) -> bool:
+    package = module.partition(".")[0] if module in sys.modules else _PACKAGE.name
     return package != _PACKAGE.name and package not in sys.stdlib_module_names - {"__main__"}
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -13,8 +13,10 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt8, UInt32
 
-from jaxmarl_ltl._settings import Settings
+from jaxmarl_ltl._core.settings import Settings
 from jaxmarl_ltl.envs import distributions
+from jaxmarl_ltl.envs.abstractions import Abstraction, LocalModel
+from jaxmarl_ltl.envs.handcrafted import HandcraftedReward
 from jaxmarl_ltl.errors import UserError
 
 State = TypeVar("State")
@@ -86,6 +88,9 @@ class Environment(Settings, ABC, Generic[State, Noise]):
     atom_meanings: ClassVar[Mapping[str, str]] = {}
     """When each atom is true. In a name, `{agent}` and `{other}` stand for any agent, and any
     other word in braces for a number."""
+
+    handcrafted_rewards: ClassVar[Mapping[str, HandcraftedReward]] = {}
+    """Rewards besides its own, for a task to choose with `handcrafted`."""
 
     _has_own_init: ClassVar[bool] = False
 
@@ -267,6 +272,27 @@ class Environment(Settings, ABC, Generic[State, Noise]):
         """A short name for tables: equal for states that differ in nothing but the clock."""
         raise NotImplementedError(f"{type(self).__name__} has no key for its states.")
 
+    @property
+    def model_edge(self) -> tuple[str, ...]:
+        """Atoms at which a shield's model stops, and counts as lost. They can make it finite."""
+        return ()
+
+    def abstractions(self) -> Sequence[Abstraction]:
+        """Models for a shield in place of the exact one, with the default first."""
+        raise NotImplementedError(f"{type(self).__name__} has no abstraction.")
+
+    def local_model(self, agent: int) -> LocalModel:
+        """A model for one agent's factorised shield. All must have the same states."""
+        raise NotImplementedError(f"{type(self).__name__} has no local models.")
+
+    def stand_in(self, agent: int, actions: tuple[int, ...]) -> tuple[int, ...] | None:
+        """A joint action with the same effect on the agent's local alphabet, or None if it idles.
+
+        With this, shields look one step ahead and need no model. Steps must be deterministic, and
+        idling must never make one of those atoms true, nor one that ends in `_ok` false.
+        """
+        raise NotImplementedError(f"{type(self).__name__} offers no look-ahead.")
+
 
 DERIVED: Mapping[str, Mapping[str, Callable[..., Any]]] = {
     "reset_distribution": {
@@ -328,7 +354,7 @@ def atom_names(*groups: Iterable[str]) -> tuple[str, ...]:
     if len(names) > MOST_ATOMS:
         raise UserError(
             f"The environment has over {MOST_ATOMS:,} atoms, which is the limit. Use fewer agents, "
-            "or a smaller map or range of values."
+            "a smaller map, or narrower limits."
         )
     return names
 

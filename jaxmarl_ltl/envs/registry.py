@@ -7,6 +7,7 @@ from jaxmarl_ltl.envs.chemistry import Chemistry
 from jaxmarl_ltl.envs.coins import Coins
 from jaxmarl_ltl.envs.connector import Connector
 from jaxmarl_ltl.envs.cooking_zoo import CookingZoo
+from jaxmarl_ltl.envs.crossing import Crossing
 from jaxmarl_ltl.envs.flatland import Flatland
 from jaxmarl_ltl.envs.foraging import Foraging
 from jaxmarl_ltl.envs.gift_refinements import GiftRefinements
@@ -34,6 +35,7 @@ ENVIRONMENTS: dict[str, type[Environment]] = {
     "pressure_plate": PressurePlate,
     "rware": Rware,
     "cooking_zoo": CookingZoo,
+    "crossing": Crossing,  # type: ignore[type-abstract]
 }
 
 

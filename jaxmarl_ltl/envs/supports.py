@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxmarl_ltl._batching import for_each, take
-from jaxmarl_ltl._dataflow import Trace
-from jaxmarl_ltl._words import as_words, distinct_rows
+from jaxmarl_ltl._core.batching import for_each, take
+from jaxmarl_ltl._core.dataflow import Trace
+from jaxmarl_ltl._core.words import as_words, distinct_rows
 from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.envs.protocol import DERIVED, Environment
 from jaxmarl_ltl.errors import ConformanceError, UserError

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jaxmarl_ltl._random import Stream, stream_key
-from jaxmarl_ltl._settings import Probability, Seed, convert
+from jaxmarl_ltl._core.random import Stream, stream_key
+from jaxmarl_ltl._core.settings import Probability, Seed, convert
 from jaxmarl_ltl.errors import EvaluationWarning, UserError
 from jaxmarl_ltl.evaluation.bounds import Bound
 from jaxmarl_ltl.evaluation.performance import Performance
@@ -77,9 +77,7 @@ def evaluate_policies(
 def measure(game: Game, profile: Profile, settings: EvaluationSettings, seed: int) -> Any:
     """One profile's result. Any failure is raised."""
     parts = play(game, profile, stream_key(seed, Stream.EVALUATION), settings.episodes)
-    if game.is_safety_task:
-        return Performance.of(parts, settings)
-    return Satisfaction.of(game, parts, settings)
+    return Satisfaction.of(game, parts, settings) if game.specs else Performance.of(parts, settings)
 
 
 def with_limit(result: Any, game: Game, cost_limit: float | None) -> Any:

@@ -3,7 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
-from scipy.special import betaincinv
+from jaxmarl_ltl._core.binomial import clopper_pearson
 
 Bound = Literal["clopper_pearson", "hoeffding"]
 
@@ -18,11 +18,8 @@ def interval(successes: int, trials: int, tail: float, bound: Bound) -> Interval
     if bound == "hoeffding":
         estimate, half_width = successes / trials, math.sqrt(math.log(1 / tail) / (2 * trials))
         return Interval(max(0.0, estimate - half_width), min(1.0, estimate + half_width))
-
-    def lower(count: int) -> float:
-        return float(betaincinv(count, trials - count + 1, tail)) if count else 0.0
-
-    return Interval(lower(successes), 1 - lower(trials - successes))
+    lower, short = clopper_pearson([successes, trials - successes], trials, tail).tolist()
+    return Interval(lower, 1 - short)
 
 
 def paired_interval(better: int, worse: int, trials: int, tail: float, bound: Bound) -> Interval:

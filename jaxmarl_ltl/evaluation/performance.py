@@ -28,6 +28,7 @@ class Performance(SafetyRecord):
     shielded: bool = False  # by a shield that is proven to keep the safety formula
 
     error: ClassVar[None] = None
+    score_name: ClassVar[str] = "team return"
 
     @classmethod
     def of(cls, parts: Iterable[Records], settings: EvaluationSettings) -> "Performance":
@@ -60,6 +61,10 @@ class Performance(SafetyRecord):
     def team_return(self) -> float:
         """The sum of the agents' returns."""
         return math.fsum(self.returns)
+
+    @property
+    def score(self) -> float:
+        return self.team_return
 
     def certificate(self, profiles: int = 1) -> Certificate:
         """Test the `cost_limit`, as one of `profiles` tests that must all be right."""

@@ -11,13 +11,13 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import replace_if
-from jaxmarl_ltl._devices import ENVS, devices, fetch, mesh_for, on_accelerator
+from jaxmarl_ltl._core.batching import replace_if
+from jaxmarl_ltl._core.devices import ENVS, devices, fetch, mesh_for, on_accelerator
 from jaxmarl_ltl.envs.protocol import NO_LIMIT
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
 from jaxmarl_ltl.games.masks import FAULT
-from jaxmarl_ltl.games.match import Match, Minds
+from jaxmarl_ltl.games.match import Match, SeatMemories
 from jaxmarl_ltl.games.rollout import NOT_FINITE
 
 _LANES, _ACCELERATOR_LANES = 256, 4096  # episodes in flight on each device
@@ -115,7 +115,7 @@ class _Lane(NamedTuple):
     episode: Int[Array, ""]
     key: PRNGKeyArray
     state: GameState
-    minds: Minds
+    memories: SeatMemories
     returns: Array
     masking: Array
 
@@ -138,23 +138,27 @@ def _play(match: Match, key: PRNGKeyArray, first: Array, count: Array) -> tuple[
     fresh = key, first, match.without_parameters()
 
     def record(lane: _Lane) -> Records:
-        returns, length = (lane.returns, lane.state.step) if game.is_safety_task else (None, None)
+        returns, length = (None, None) if game.specs else (lane.returns, lane.state.step)
         masking = lane.masking if game.shield else None
         return Records(
-            game.verdicts(lane.state), game.violated(lane.state), returns, length, masking
+            game.verdicts(lane.state),
+            game.safety_monitor.violated(lane.state.safety),
+            returns,
+            length,
+            masking,
         )
 
     def step(lane: _Lane) -> tuple[_Lane, Array, Records, Array]:
         keys = jax.random.split(jax.random.fold_in(lane.key, lane.state.step), agents + 1)
-        actions, minds = match.act(lane.state, lane.minds, keys[1:])
-        state, minds, outcome = match.advance(keys[0], lane.state, minds, actions)
+        actions, memories = match.act(lane.state, lane.memories, keys[1:])
+        state, memories, outcome = match.advance(keys[0], lane.state, memories, actions)
         row = jnp.where(outcome.done, lane.episode, size)  # dropped unless it ended
         masking, fault = lane.masking, jnp.bool_(False)
         if lane.state.shield and state.shield:
             masking += lane.state.shield.counts(game.env.action_mask(lane.state.env))
             fault = state.shield.fault
         played = _Lane(
-            lane.episode, lane.key, state, minds, lane.returns + outcome.rewards, masking
+            lane.episode, lane.key, state, memories, lane.returns + outcome.rewards, masking
         )
         lane = replace_if(outcome.done, played, start, lane.episode + width, *fresh)
         return (

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from jaxmarl_ltl._settings import Between, Count, Settings
+from jaxmarl_ltl._core.settings import Between, Count, Settings
 from jaxmarl_ltl.evaluation.bounds import Bound, Interval, interval
 from jaxmarl_ltl.evaluation.play import Records
 from jaxmarl_ltl.evaluation.tally import SafetyTally
@@ -97,6 +97,7 @@ class Satisfaction(SafetyRecord):
     shielded: bool = False  # by a shield that is proven to keep the safety formula
 
     error: ClassVar[None] = None
+    score_name: ClassVar[str] = "satisfaction"
 
     @classmethod
     def of(
@@ -126,6 +127,10 @@ class Satisfaction(SafetyRecord):
     def satisfaction(self) -> tuple[float, ...]:
         """Each agent's share of satisfying episodes."""
         return tuple(count / self.episodes for count in self.successes)
+
+    @property
+    def score(self) -> float:
+        return float(np.mean(self.satisfaction))
 
     @property
     def intervals(self) -> tuple[Interval, ...]:

@@ -1,7 +1,6 @@
 """An environment with a monitored objective per agent, a safety formula, or both."""
 
 import dataclasses
-import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -10,38 +9,31 @@ from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from flax import struct
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
-from jaxmarl_ltl._batching import replace_if
-from jaxmarl_ltl._settings import Between, convert
+from jaxmarl_ltl._core.batching import replace_if
+from jaxmarl_ltl._core.joint_actions import all_combinations
+from jaxmarl_ltl._core.settings import Between, convert
 from jaxmarl_ltl.envs import Environment, Outcome
 from jaxmarl_ltl.envs.protocol import atom_names
 from jaxmarl_ltl.errors import UserError, resolve_name
-from jaxmarl_ltl.games import features, handcrafted
-from jaxmarl_ltl.games.masks import MaskSource, ShieldState, all_combinations
+from jaxmarl_ltl.games.masks import MaskSource, ShieldState
+from jaxmarl_ltl.games.objectives import Objectives
 from jaxmarl_ltl.games.options import SAFETY_OPTIONS, GameOptions
-from jaxmarl_ltl.games.safety import SafetyState, compile_instance, safety_formulas
+from jaxmarl_ltl.games.playable import timestep
+from jaxmarl_ltl.games.rewards import Reward, Shaping, reward_of, with_shaping
+from jaxmarl_ltl.games.safety import SafetyMonitor, compile_instance, safety_formulas
 from jaxmarl_ltl.games.specs import SpecPair, compile_spec, one_per_agent
+from jaxmarl_ltl.games.state import GameState
 from jaxmarl_ltl.games.timestep import Observation, TimeStep
-from jaxmarl_ltl.logic import Automaton, Monitors, compile_formula
-from jaxmarl_ltl.logic.monitors import MonitorState
-
-
-@struct.dataclass
-class GameState:
-    env: Any
-    monitors: Int[Array, "agents"]
-    memory: Bool[Array, "agents bits"]  # of the handcrafted reward
-    step: Int[Array, ""]
-    safety: SafetyState | None = None
-    shield: ShieldState | None = None
+from jaxmarl_ltl.logic import Automaton, Monitors
 
 
 @dataclass(frozen=True)
 class Game:
-    """Its methods are pure and handle one episode; `vmap` them for many.
+    """An environment with objectives, a reward and perhaps a shield.
+
+    Its methods are pure and handle one episode; `vmap` them for many.
 
     With `specs` it is a temporal game, whose horizon is a true ending. With `safety` alone it is
     a safety task, which pays the environment's reward and bootstraps past its step limit. A
@@ -51,7 +43,7 @@ class Game:
     The shield must be for these rules, and must ensure `safety`. To measure a formula that it
     does not promise, set `shield_keeps_safety=False`.
 
-    `ends_when_settled` and `exploring_starts`, a share of episodes, are for training.
+    `ends_when_settled`, `exploring_starts` (a share of episodes) and `shaping` are for training.
     """
 
     env: Environment
@@ -65,6 +57,8 @@ class Game:
     safety_automata: tuple[Automaton, ...] = ()
     ends_when_settled: bool = False
     exploring_starts: float = 0.0
+    shaping: Shaping | None = None
+    origin: Any = dataclasses.field(default=None, compare=False, repr=False)  # of `make`, its task
 
     def __post_init__(self) -> None:
         env, settle = self.env, partial(object.__setattr__, self)
@@ -76,11 +70,10 @@ class Game:
             settle("specs", one_per_agent(self.specs, env.agents))
             settle("automata", self.automata or tuple(compile_spec(s, env) for s in self.specs))
         else:
-            # Monitors of one state stand in for objectives, so that learners need no special case.
             settle("specs", ())
-            settle("automata", (compile_formula("true", "builtin"),) * env.num_agents)
+            settle("automata", ())
             settle("options", SAFETY_OPTIONS if self.options == GameOptions() else self.options)
-        self._check_rewards()
+        _ = self.reward  # refuses one that cannot be paid
         if self.exploring_starts and not env.provides("exploring_reset"):
             raise UserError(f"{type(env).__name__} has no exploring starts.")
         if self.exploring_starts and self.shield:
@@ -103,43 +96,22 @@ class Game:
         return self.env.num_actions
 
     @property
-    def is_safety_task(self) -> bool:
-        return not self.specs
-
-    @property
     def bootstraps(self) -> bool:
         """Whether an episode can be interrupted, so that its final observation has a value."""
-        return self.is_safety_task
-
-    @property
-    def return_range(self) -> tuple[float, float]:
-        """What the rest of an episode can pay."""
-        ranges = {"objective": (0.0, 1.0), "early": (-1.0, 1.0)}
-        return ranges.get(self.options.reward_mode, (-math.inf, math.inf))
-
-    @property
-    def first_seat(self) -> Int[ArrayLike, ""]:
-        """The environment's number for the first of `agents`: 0, except in a deviation search."""
-        return 0
-
-    def seated(self, per_monitor: Array) -> Array:
-        """Of an array whose last axis is the monitors', the part that belongs to `agents`."""
-        return per_monitor
+        return not self.specs
 
     @cached_property
-    def monitors(self) -> Monitors:
-        return Monitors(self.automata, self.env.atoms)
+    def objectives(self) -> Objectives:
+        monitors = Monitors(self.automata, self.env.atoms)
+        return Objectives(self.specs, monitors, self.options, self.num_agents)
 
     @cached_property
-    def safety_monitors(self) -> Monitors:
-        return Monitors(self.safety_automata, self.env.atoms)
+    def safety_monitor(self) -> SafetyMonitor:
+        return SafetyMonitor(self.safety_automata, self.env.atoms)
 
-    def require_objectives(self, purpose: str) -> None:
-        if self.is_safety_task:
-            raise UserError(
-                f"{purpose} needs an objective for each agent, and a safety task has none. Give "
-                "it a 'formula'."
-            )
+    @cached_property
+    def reward(self) -> Reward:
+        return reward_of(self.env, self.objectives, shaped=self.shaping is not None)
 
     def agent_index(self, agent: int | str) -> int:
         """The number of an agent that is given by number or name."""
@@ -151,7 +123,7 @@ class Game:
 
     def ending_when_settled(self) -> "Game":
         """This game, but terminating once no verdict can change, on safety either."""
-        return dataclasses.replace(self, ends_when_settled=not self.is_safety_task)
+        return dataclasses.replace(self, ends_when_settled=bool(self.specs))
 
     def start(self, key: PRNGKeyArray, profile: ArrayLike | None = None) -> GameState:
         """A new episode, without observing it."""
@@ -172,18 +144,14 @@ class Game:
 
     def begin(self, env_state: Any, profile: ArrayLike | None = None) -> GameState:
         """The game's part of `start`, for a state that the environment has already drawn."""
-        memory = handcrafted.blank_memory(self.options.handcrafted, self.env)
-        safety = (
-            SafetyState(self.safety_monitors.reset(), jnp.bool_(False)) if self.safety else None
-        )
-        shield = self.shield.start(self.env, env_state, profile) if self.shield else None
-        state = GameState(env_state, self.monitors.reset(), memory, jnp.int32(0), safety, shield)
+        monitors, safety = self.objectives.monitors.reset(), self.safety_monitor.reset()
+        if self.env.provides("initial_labels"):
+            safety = self.safety_monitor.step(safety, labels := self.env.initial_labels(env_state))
         if self.env.labels_its_start:
-            return self._read(state, self.env.initial_labels(env_state))
-        if safety and self.env.provides("initial_labels"):
-            read = self._read(state, self.env.initial_labels(env_state))
-            return dataclasses.replace(state, safety=read.safety)
-        return state
+            monitors = self.objectives.monitors.step(monitors, labels)
+        memory = jnp.zeros((self.num_agents, self.reward.memory_bits), bool)
+        shield = self.shield.start(self.env, env_state, profile) if self.shield else None
+        return GameState(env_state, monitors, memory, jnp.int32(0), safety, shield)
 
     def reset(
         self, key: PRNGKeyArray, profile: ArrayLike | None = None
@@ -203,15 +171,15 @@ class Game:
         if self.env.provides("initial_labels"):
             labels = self.env.initial_labels(state.env)
         nothing = Outcome(jnp.zeros(self.num_agents, jnp.float32), labels, no, no)
-        return self.reported(state), self._timestep(state, state, state, nothing)
+        shown = dataclasses.replace(state, safety=self.safety_monitor.reported(state.safety))
+        return shown, timestep(self, state, state, state, nothing)
 
     @partial(jax.jit, static_argnums=0)
     def step(
         self, key: PRNGKeyArray, state: GameState, actions: ArrayLike
     ) -> tuple[GameState, TimeStep]:
         """Take one step, and start a new episode if it was the last."""
-        state, _, timestep = self.step_with_final(key, state, actions)
-        return state, timestep
+        return self.step_with_final(key, state, actions)[::2]
 
     @partial(jax.jit, static_argnums=0)
     def step_with_final(
@@ -221,88 +189,51 @@ class Game:
         spare_key = jax.random.clone(key)
         final, outcome = self.advance(key, state, actions)
         after = replace_if(outcome.done, final, self._restart, spare_key, final.shield)
-        return after, final, self._timestep(state, after, final, outcome)
+        return after, final, timestep(self, state, after, final, outcome)
 
     def advance(
         self, key: PRNGKeyArray, state: GameState, actions: ArrayLike
     ) -> tuple[GameState, Outcome]:
         """Take one step without resetting or observing. The outcome has the game's rewards."""
         moved = self.env.step(key, state.env, actions)
-        return self.follow(self.obeying(state, actions), *moved)
-
-    def obeying(self, state: GameState, actions: ArrayLike) -> GameState:
-        """The state, with a fault if the shield does not allow these actions in it."""
-        if state.shield is None:
-            return state
-        fault = state.shield.fault | ~state.shield.allows(jnp.asarray(actions))
-        return dataclasses.replace(state, shield=dataclasses.replace(state.shield, fault=fault))
+        after, outcome = self.follow(state.playing(actions), *moved)
+        if self.shaping:
+            outcome = with_shaping(
+                outcome, self.shaping(state.env, jnp.asarray(actions), after.env)
+            )
+        return after, outcome
 
     def follow(
         self, state: GameState, env_state: Any, outcome: Outcome
     ) -> tuple[GameState, Outcome]:
         """The game's part of `advance`, for a step that the environment has already taken."""
-        after = self.reported(self._read(state, outcome.labels))
-        if self.shield and state.shield:
-            shield = self.shield.step(self.env, state.shield, env_state, outcome)
-            after = dataclasses.replace(after, shield=shield)
+        monitors = self.objectives.monitors.step(state.monitors, outcome.labels)
+        safety = self.safety_monitor.reported(
+            self.safety_monitor.step(state.safety, outcome.labels)
+        )
+        shield = state.shield
+        if self.shield and shield:
+            shield = self.shield.step(self.env, shield, env_state, outcome)
         if self.ends_when_settled:
-            settled = self.monitors.settled(after.monitors).all() & self._safety_settled(after)
-            cut = settled & ~outcome.truncated
+            cut = self.objectives.settled(monitors).all() & ~outcome.truncated
+            if not (self.shield and self.shield_keeps_safety):
+                cut &= self.safety_monitor.settled(safety)
             outcome = dataclasses.replace(outcome, terminated=outcome.terminated | cut)
-
-        memory = state.memory
-        if self.options.reward_mode == "handcrafted":
-            rewards, memory = handcrafted.shaped_rewards(
-                self.options.handcrafted, self.env, outcome, memory
-            )
-        else:
-            rewards = self.verdict_rewards(state.monitors, after.monitors, state.step, outcome.done)
-        after = dataclasses.replace(after, env=env_state, memory=memory, step=state.step + 1)
-        return after, dataclasses.replace(outcome, rewards=rewards.astype(jnp.float32))
-
-    def violated(self, state: GameState) -> Bool[Array, ""]:
-        """Whether the episode so far breaks the safety formula."""
-        if state.safety is None:
-            return jnp.bool_(False)
-        return ~self.safety_monitors.accepting(state.safety.monitors).all()
-
-    def newly_violated(self, before: GameState, after: GameState) -> Bool[Array, ""]:
-        """True once in an episode that breaks the safety formula."""
-        return self.violated(after) & (before.safety is None or ~before.safety.reported)
-
-    def reported(self, state: GameState) -> GameState:
-        """The state, after its violation, if any, has been shown."""
-        if state.safety is None:
-            return state
-        safety = SafetyState(state.safety.monitors, reported=self.violated(state))
-        return dataclasses.replace(state, safety=safety)
+        rewards, memory = self.reward(state, monitors, outcome)
+        after = GameState(env_state, monitors, memory, state.step + 1, safety, shield)
+        return after, dataclasses.replace(outcome, rewards=rewards)
 
     def verdicts(self, state: GameState) -> Bool[Array, "agents"]:
         """If the episode ended now. In a safety task, each is whether it has been safe."""
-        if self.is_safety_task:
-            return jnp.full(self.num_agents, ~self.violated(state))
-        return self.seated(self.monitors.accepting(state.monitors))
-
-    def verdict_rewards(
-        self, before: MonitorState, after: MonitorState, step: Int[Array, ""], done: Array
-    ) -> Float[Array, "agents"]:
-        """What the move from `step` pays, in the "objective" or the "early" mode."""
-        if self.options.reward_mode == "early":
-            return self._winning(after) - (step > 0) * self._winning(before)
-        return done * self._winning(after)
+        if self.specs:
+            return self.objectives.monitors.accepting(state.monitors)
+        return jnp.full(self.num_agents, ~self.safety_monitor.violated(state.safety))
 
     def observe(self, state: GameState) -> Observation:
         """Every agent's observation, stacked."""
-        common, clock = (
-            jnp.tile(part(self, state), (self.num_agents, 1))
-            for part in (features.common, features.clock)
-        )
-        monitor = jnp.hstack([self.show_monitors(state.monitors), common])
+        common, clock = (jnp.tile(x, (self.num_agents, 1)) for x in self._shown_to_all(state))
+        monitor = jnp.hstack([self.objectives.features(state.monitors), common])
         return Observation(self.env.observe(state.env), monitor, clock)
-
-    def show_monitors(self, monitors: MonitorState) -> Float[Array, "agents features"]:
-        """What every agent's observation shows of the objectives' monitors."""
-        return features.objectives(self, monitors)
 
     def action_mask(self, state: GameState) -> Bool[Array, "agents actions"]:
         """The actions that are legal, and that any shield allows."""
@@ -317,72 +248,22 @@ class Game:
 
     def global_state(self, state: GameState) -> Observation:
         """The environment's global state with every monitor, for a central critic."""
-        parts = features.every_objective(self, state.monitors), features.common(self, state)
-        clock = features.clock(self, state)
-        return Observation(self.env.global_state(state.env), jnp.concatenate(parts), clock)
+        every = self.options.encoded(self.objectives.monitors, state.monitors)
+        common, clock = self._shown_to_all(state)
+        return Observation(self.env.global_state(state.env), jnp.append(every, common), clock)
 
-    def _read(self, state: GameState, labels: Bool[Array, "atoms"]) -> GameState:
-        """The state with every monitor one letter further."""
-        if (safety := state.safety) is not None:
-            safety = SafetyState(
-                self.safety_monitors.step(safety.monitors, labels), safety.reported
-            )
-        monitors = self.monitors.step(state.monitors, labels)
-        return dataclasses.replace(state, monitors=monitors, safety=safety)
-
-    def _safety_settled(self, state: GameState) -> Bool[Array, ""]:
-        if state.safety is None or (self.shield and self.shield_keeps_safety):
-            return jnp.bool_(True)
-        return self.violated(state) | self.safety_monitors.settled(state.safety.monitors).all()
+    def _shown_to_all(self, state: GameState) -> tuple[Array, Array]:
+        """A safety task's monitors and the shield's context; and the clock."""
+        options, parts = self.options, [jnp.zeros(0, jnp.float32)]
+        if options.temporally_extended and state.safety and not self.specs:
+            parts += [options.encoded(self.safety_monitor.monitors, state.safety.monitors).ravel()]
+        if options.show_shield and self.shield and state.shield:
+            profile = jax.nn.one_hot(state.shield.profile, self.shield.num_profiles)
+            parts += [profile, self.shield.features(state.shield.memory)]
+        clock = jnp.array([state.step / self.env.horizon] * options.clock, jnp.float32)
+        return jnp.concatenate(parts, dtype=jnp.float32), clock
 
     def _restart(self, step_key: PRNGKeyArray, shield: ShieldState | None) -> GameState:
         # Deriving this key only when needed saves a split on every step. No draw or split of the
         # environment's reaches so high an index, so the two never share bits.
         return self.restart(jax.random.fold_in(step_key, 2**31 - 1), shield)
-
-    def _timestep(
-        self, before: GameState, state: GameState, final: GameState, outcome: Outcome
-    ) -> TimeStep:
-        # Under jit, the fields that a caller does not read are never computed.
-        done = outcome.done
-        return TimeStep(
-            obs=self.observe(state),
-            mask=self.action_mask(state),
-            global_state=self.global_state(state),
-            monitor_state=state.monitors,
-            final_obs=self.observe(final),
-            final_mask=self.action_mask(final),
-            final_global_state=self.global_state(final),
-            final_monitor_state=final.monitors,
-            rewards=outcome.rewards,
-            labels=outcome.labels,
-            done=done,
-            terminated=outcome.terminated,
-            truncated=outcome.truncated,
-            discount=(~(outcome.terminated if self.bootstraps else done)).astype(jnp.float32),
-            satisfied=done & self.verdicts(final),
-            violation=self.newly_violated(before, final),
-            fault=state.shield.fault if state.shield else jnp.bool_(False),
-            joint_mask=state.shield.joint_mask if state.shield else None,
-            final_joint_mask=final.shield.joint_mask if final.shield else None,
-        )
-
-    def _winning(self, monitors: Int[Array, "agents"]) -> Float[Array, "agents"]:
-        """1 for agents who would like the trace to end now."""
-        wanted = np.array([spec.maximises for spec in self.specs])
-        return (self.monitors.accepting(monitors) == wanted).astype(jnp.float32)
-
-    def _check_rewards(self) -> None:
-        mode = self.options.reward_mode
-        if mode != "handcrafted" and self.is_safety_task:
-            raise UserError(
-                f"A safety task has no objective for reward_mode '{mode}' to pay. Give it a "
-                "'formula', or use 'handcrafted' for the environment's reward."
-            )
-        if mode == "handcrafted" and not all(spec.maximises for spec in self.specs):
-            raise UserError(
-                "A handcrafted reward encourages its formula, so it cannot serve a '<=' or '<' "
-                "objective. Use reward_mode 'objective' or 'early'."
-            )
-        if mode == "handcrafted":
-            handcrafted.check_shaping(self.options.handcrafted, self.env)

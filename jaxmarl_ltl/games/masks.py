@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxmarl_ltl._core.joint_actions import all_combinations
 from jaxmarl_ltl.envs import Environment, Outcome
 
 FAULT = (
@@ -130,11 +131,3 @@ def _within_the_rules(
 ) -> ShieldState:
     joint = None if masks.joint is None else masks.joint & all_combinations(legal)
     return ShieldState(memory, masks.each & legal, joint, profiles[0], profiles[1], ~masks.winning)
-
-
-def all_combinations(each: Bool[Array, "agents actions"]) -> Bool[Array, "joint_actions"]:
-    """The joint actions whose every part is allowed, with agent 0 as the highest digit."""
-    joint = jnp.ones(1, bool)
-    for own in each:
-        joint = (joint[:, None] & own).ravel()
-    return joint

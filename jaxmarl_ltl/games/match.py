@@ -10,14 +10,16 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.envs import Outcome
+from jaxmarl_ltl.envs.labellers import labeller_of
 from jaxmarl_ltl.errors import UserError, located
-from jaxmarl_ltl.games.game import Game, GameState
+from jaxmarl_ltl.games.game import Game
 from jaxmarl_ltl.games.policy import Policy
+from jaxmarl_ltl.games.state import GameState
 
 
-class Minds(NamedTuple):
+class SeatMemories(NamedTuple):
     """What the seats remember of one episode."""
 
     carries: tuple[Any, ...]
@@ -40,23 +42,23 @@ class Match:
         """All that `start` needs. Passing the parameters to a `cond` might copy them."""
         return Match(self.game, tuple(dataclasses.replace(p, params=None) for p in self.profile))
 
-    def start(self, key: PRNGKeyArray) -> tuple[GameState, Minds]:
+    def start(self, key: PRNGKeyArray) -> tuple[GameState, SeatMemories]:
         state = self.game.start(key, shield_profile(self.profile))
         return state, self.begin(state)
 
-    def begin(self, state: GameState) -> Minds:
+    def begin(self, state: GameState) -> SeatMemories:
         private = {
             i: dataclasses.replace(p.game.begin(state.env), env=None, step=state.step, shield=None)
             for i, p in enumerate(self.profile)
             if p.game
         }
-        return Minds(tuple(policy.init_carry for policy in self.profile), private)
+        return SeatMemories(tuple(policy.init_carry for policy in self.profile), private)
 
     def act(
-        self, state: GameState, minds: Minds, keys: PRNGKeyArray
-    ) -> tuple[Int[Array, "agents"], Minds]:
+        self, state: GameState, memories: SeatMemories, keys: PRNGKeyArray
+    ) -> tuple[Int[Array, "agents"], SeatMemories]:
         """The joint action, from a key for each seat. Correlated seats share their first one's."""
-        seen = inputs(self.game, dict(enumerate(self.profile)), state, minds.private)
+        seen = inputs(self.game, dict(enumerate(self.profile)), state, memories.private)
         together = [i for i, policy in enumerate(self.profile) if policy.correlated]
         own_keys = [
             jax.random.clone(keys)[together[0]] if i in together else keys[i]
@@ -64,31 +66,35 @@ class Match:
         ]
         actions, carries = zip(
             *(
-                policy.apply(policy.params, minds.carries[i], *seen[i], own_keys[i])
+                policy.apply(policy.params, memories.carries[i], *seen[i], own_keys[i])
                 for i, policy in enumerate(self.profile)
             ),
             strict=True,
         )
-        return jnp.stack(actions), Minds(carries, minds.private)
+        return jnp.stack(actions), SeatMemories(carries, memories.private)
 
     def advance(
-        self, key: PRNGKeyArray, state: GameState, minds: Minds, actions: Int[Array, "agents"]
-    ) -> tuple[GameState, Minds, Outcome]:
+        self,
+        key: PRNGKeyArray,
+        state: GameState,
+        memories: SeatMemories,
+        actions: Int[Array, "agents"],
+    ) -> tuple[GameState, SeatMemories, Outcome]:
         """`Game.advance`, with the seats' own monitors reading along."""
         moved = self.game.env.step(key, state.env, actions)
-        return self.follow(self.game.obeying(state, actions), minds, *moved)
+        return self.follow(state.playing(actions), memories, *moved)
 
     def follow(
-        self, state: GameState, minds: Minds, env_state: Any, native: Outcome
-    ) -> tuple[GameState, Minds, Outcome]:
+        self, state: GameState, memories: SeatMemories, env_state: Any, native: Outcome
+    ) -> tuple[GameState, SeatMemories, Outcome]:
         """`Game.follow`, likewise."""
         private = {
-            i: p.game.follow(minds.private[i], None, native)[0]
+            i: p.game.follow(memories.private[i], None, native)[0]
             for i, p in enumerate(self.profile)
             if p.game
         }
         state, outcome = self.game.follow(state, env_state, native)
-        return state, Minds(minds.carries, private), outcome
+        return state, SeatMemories(memories.carries, private), outcome
 
 
 def shield_profile(profile: Sequence[Policy | None]) -> Any:
@@ -136,7 +142,7 @@ def inputs(
 def _as_seen_from(own: Game, played: Game) -> Game | None:
     """The played rules with the observations of `own`, or None if that is the played game."""
     names = [type(game.env).__name__ for game in (own, played)]
-    if not isinstance(played.env, type(own.env)) or own.agents != played.agents:
+    if not isinstance(played.env, type(labeller_of(own.env)[0])) or own.agents != played.agents:
         raise UserError(
             f"it is for {names[0]} with {own.num_agents} agents, and this is {names[1]} with "
             f"{played.num_agents}."
@@ -145,11 +151,14 @@ def _as_seen_from(own: Game, played: Game) -> Game | None:
     if env.observation_space != own.env.observation_space:
         raise UserError(f"it expects {own.env.observation_space}, not {env.observation_space}.")
 
+    read = {atom for a in (*own.automata, *own.safety_automata) for atom in a.atoms}
+    if missing := read - set(env.atoms):
+        raise UserError(f"its monitors read '{min(missing)}', an atom that this game lacks.")
     if own.options.show_shield and own.shield != played.shield:
         raise UserError("it observes its own shield, and this game has another, or none.")
 
     def shown(game: Game) -> tuple[Any, ...]:
-        automata = game.safety_automata if game.is_safety_task else game.automata
+        automata = game.automata or game.safety_automata
         return game.options.features, game.options.temporally_extended and automata
 
     if env == played.env and shown(own) == shown(played):
@@ -158,6 +167,7 @@ def _as_seen_from(own: Game, played: Game) -> Game | None:
     options = dataclasses.replace(own.options, reward_mode="handcrafted", handcrafted="native")
     specs = [dataclasses.replace(s, threshold=0.5, comparator=">=") for s in own.specs]
     played_so: dict[str, Any] = {"ends_when_settled": False, "shield_keeps_safety": False}
+    played_so["shaping"] = None
     return dataclasses.replace(
         own, env=env, specs=specs, options=options, shield=played.shield, **played_so
     )

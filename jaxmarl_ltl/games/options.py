@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from jaxmarl_ltl._settings import Settings
-from jaxmarl_ltl.errors import resolve_name
-from jaxmarl_ltl.games.handcrafted import SHAPINGS
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxmarl_ltl._core.settings import Settings
+from jaxmarl_ltl.logic.monitors import Monitors, MonitorState
 
 
 @dataclass(frozen=True)
@@ -13,7 +16,7 @@ class GameOptions(Settings):
     """How a game pays its agents and what it adds to their observations.
 
     reward_mode: "objective" pays the verdict on the last step. "early" pays each change in the
-        verdict so far, which sums to the same. "handcrafted" pays the shaping `handcrafted`.
+        verdict so far, which sums to the same. "handcrafted" pays the reward of that name.
     temporally_extended: agents observe their monitor's state; in a safety task, every monitor's.
     monitor_encoding: that state as a one-hot vector, or as its raw number.
     all_monitors: agents observe the others' monitors too, after their own.
@@ -31,8 +34,12 @@ class GameOptions(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        shaping = resolve_name("handcrafted reward", self.handcrafted, SHAPINGS)
-        object.__setattr__(self, "handcrafted", shaping)
+        object.__setattr__(self, "handcrafted", self.handcrafted.lower())
+
+    def encoded(self, monitors: Monitors, state: MonitorState) -> Float[Array, "monitors width"]:
+        if self.monitor_encoding == "index":
+            return state[:, None].astype(jnp.float32)
+        return jax.nn.one_hot(state, monitors.max_states, dtype=jnp.float32)
 
     @property
     def features(self) -> tuple[object, ...]:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxmarl_ltl.games.game import Game, GameState
+from jaxmarl_ltl.games.game import Game
+from jaxmarl_ltl.games.state import GameState
 from jaxmarl_ltl.games.timestep import Observation
 
 
@@ -44,7 +45,7 @@ class Policy:
 
 def uniform_policy() -> Policy:
     """Chooses among the allowed actions with equal probability."""
-    return Policy(_act_uniformly, distribution=_uniform_odds)
+    return Policy(_act_uniformly, distribution=_uniform_probabilities)
 
 
 def _act_uniformly(
@@ -53,5 +54,5 @@ def _act_uniformly(
     return jax.random.categorical(key, jnp.where(mask, 0.0, -jnp.inf)), carry
 
 
-def _uniform_odds(params: None, obs: Observation, mask: Bool[Array, "actions"]) -> Array:
+def _uniform_probabilities(params: None, obs: Observation, mask: Bool[Array, "actions"]) -> Array:
     return mask / mask.sum()

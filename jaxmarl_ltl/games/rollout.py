@@ -9,14 +9,15 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl._random import indexed_keys
-from jaxmarl_ltl.games.game import Game, GameState
+from jaxmarl_ltl._core.random import indexed_keys
+from jaxmarl_ltl.games.playable import Playable
+from jaxmarl_ltl.games.state import GameState
 from jaxmarl_ltl.games.timestep import Observation, TimeStep
 
 Act = Callable[[Any, GameState, PRNGKeyArray], tuple[Array, Any, Any]]
 """Maps one episode's memory, state and key to the joint action, the memory and any record."""
 
-NOT_FINITE = "A reward is NaN or infinite. Look for its source in the environment's `transition`."
+NOT_FINITE = "A reward is NaN or infinite, or a sum of them is. Check the rules and any shaping."
 
 
 @struct.dataclass
@@ -73,7 +74,7 @@ class Totals:
 
 
 def start_episodes(
-    game: Game,
+    game: Playable,
     key: PRNGKeyArray,
     count: int,
     memory: Any = None,
@@ -85,7 +86,7 @@ def start_episodes(
 
 
 def collect(
-    game: Game, act: Act, episodes: Episodes, key: PRNGKeyArray, steps: int
+    game: Playable, act: Act, episodes: Episodes, key: PRNGKeyArray, steps: int
 ) -> tuple[Episodes, Window, Totals]:
     """Play `steps` steps in every environment. No environment's keys depend on the others."""
 
@@ -103,8 +104,8 @@ def collect(
             returns=ended * returns,
             satisfied=ended * result.satisfied,
             stuck=1.0 - mask.any(axis=-1).all(),
-            violations=1.0 * result.violation if game.safety else None,
-            unsafe=ended * game.violated(final) if game.safety else None,
+            violations=1.0 * result.violation if final.safety else None,
+            unsafe=ended * game.safety_monitor.violated(final.safety) if final.safety else None,
             shield=_shield_totals(game, episode.state, result, returns),
         )
         window = Window(episode.state, final, length == 1, obs, mask, actions, recorded, result)
@@ -121,7 +122,7 @@ def collect(
 
 
 def _shield_totals(
-    game: Game, before: GameState, result: TimeStep, returns: Float[Array, "agents"]
+    game: Playable, before: GameState, result: TimeStep, returns: Float[Array, "agents"]
 ) -> ShieldTotals | None:
     if game.shield is None or before.shield is None:
         return None

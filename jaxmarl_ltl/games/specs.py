@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from jaxmarl_ltl._settings import Probability, Settings
+from jaxmarl_ltl._core.settings import Probability, Settings
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, located, suggest
 from jaxmarl_ltl.logic import Automaton, Formula, compile_formula, parse_formula

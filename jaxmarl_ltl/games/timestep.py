@@ -39,12 +39,12 @@ class TimeStep:
     obs: Observation
     mask: Bool[Array, "agents actions"]
     global_state: Observation
-    monitor_state: Int[Array, "agents"]
+    monitor_state: Int[Array, "objectives"]
 
     final_obs: Observation
     final_mask: Bool[Array, "agents actions"]
     final_global_state: Observation
-    final_monitor_state: Int[Array, "agents"]
+    final_monitor_state: Int[Array, "objectives"]
 
     rewards: Float[Array, "agents"]
     labels: Bool[Array, "atoms"]

@@ -1,24 +1,24 @@
 """Algorithms by name. Each is a learner, with any options, shield and settings of its own."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, get_type_hints
 
+from jaxmarl_ltl._core.settings import Settings
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.games import Game
-from jaxmarl_ltl.learners.icpo import ICPO
-from jaxmarl_ltl.learners.joint_ppo import JointPPO
-from jaxmarl_ltl.learners.lagrangian_ppo import LagrangianIPPO
-from jaxmarl_ltl.learners.lagrangian_q import LagrangianIQL
+from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.learners.learner import Learner
-from jaxmarl_ltl.learners.nash_network import NetworkNashQ
-from jaxmarl_ltl.learners.nash_table import TableNashQ, table_keys
-from jaxmarl_ltl.learners.ppo import IPPO
-from jaxmarl_ltl.learners.pqn import PQN
-from jaxmarl_ltl.learners.q_learning import IQL
-from jaxmarl_ltl.learners.settings import NashSettings, QSettings
+from jaxmarl_ltl.learners.nash.network import NashValues
+from jaxmarl_ltl.learners.nash.table import TableNashQ, table_keys
+from jaxmarl_ltl.learners.ppo.choosers import Centre
+from jaxmarl_ltl.learners.ppo.constraints import Lagrangian, TrustRegion
+from jaxmarl_ltl.learners.ppo.learner import IPPO
+from jaxmarl_ltl.learners.q.learner import IQL
+from jaxmarl_ltl.learners.q.updates import FromRollout
+from jaxmarl_ltl.learners.q.values import PricedValues, TeamValues
+from jaxmarl_ltl.learners.settings import NashSettings, PPOSettings, QSettings
 
 Sections = Mapping[str, Mapping[str, Any]]
 
@@ -32,31 +32,76 @@ _TRUST_REGION = _CONSTRAINT | {
 }
 _NO_REPLAY = frozenset({"pqn_epochs", "pqn_minibatches"})
 _SPECIAL = _RELABELLING | _PR2 | _MULTIPLIER | _TRUST_REGION | _NO_REPLAY
+_REPLACED_BY = {
+    "network": frozenset({"hidden", "activation", "recurrent", "channels", "layer_norm"}),
+    "optimizer": frozenset({"learning_rate", "anneal"}),
+}
+
+SECTIONS: Mapping[str, type[Settings]] = {"ppo": PPOSettings, "q": QSettings, "nashq": NashSettings}
+"""Of a task file, with the settings of the shipped algorithms."""
 
 
 @dataclass(frozen=True)
 class Algorithm:
     summary: str
     sections: tuple[str, ...]  # of a task file, which hold its settings
-    build: Callable[..., Learner]  # from the game, those settings, `steps=` and `counterfactual=`
+    build: Callable[..., Learner]  # from the game, those settings, `steps=` and any parts
     counterfactual: bool = False
     handcrafted: bool = False
     shield: str | None = None  # the kind that its name promises
     defaults: Sections = dataclasses.field(default_factory=dict)
     also_reads: frozenset[str] = frozenset()  # of the settings that only some learners read
     lacks: frozenset[str] = frozenset()  # of the others
+    own: type[Learner] | None = None  # a user's learner
+
+    @classmethod
+    def of(cls, learner: type[Learner]) -> "Algorithm":
+        """A user's own. Its settings are under `[learner]`."""
+        if missing := sorted(learner.__abstractmethods__):
+            raise UserError(f"{learner.__name__} does not define {', '.join(missing)}.")
+        return cls(learner.__name__, ("learner",), learner, own=learner)
 
     @property
-    def ignores(self) -> frozenset[str]:
-        """The settings of its sections that it never reads."""
+    def section_types(self) -> Mapping[str, type[Settings]]:
+        """Its own, and those of the algorithms that may search for deviations from its play."""
+        return (
+            {**SECTIONS, "learner": get_type_hints(self.own)["settings"]} if self.own else SECTIONS
+        )
+
+    def ignores(self, parts: Collection[str] = ()) -> frozenset[str]:
+        """The settings of its sections that it never reads, given those parts."""
+        if self.own:
+            return frozenset()
         relabelling = _RELABELLING if self.counterfactual else frozenset()
-        return _SPECIAL - self.also_reads - relabelling | self.lacks
+        replaced = (_REPLACED_BY.get(part, ()) for part in parts)
+        return (_SPECIAL - self.also_reads - relabelling).union(self.lacks, *replaced)
+
+    def learner(
+        self, game: Playable, learning: Mapping[str, Any], steps: int, **parts: Any
+    ) -> Learner:
+        """`learning` has the settings by section."""
+        if self.own and (extra := parts.keys() - {x.name for x in dataclasses.fields(self.own)}):
+            raise UserError(f"{self.summary} has no field '{min(extra)}', so it would ignore one.")
+        parts |= {"counterfactual": True} if self.counterfactual else {}
+        learner = self.build(
+            game, *(learning[name] for name in self.sections), steps=steps, **parts
+        )
+        _ = learner.budget  # refuses an impossible one now
+        return learner
+
+    def settled(self, game: Playable, learning: Mapping[str, Any], parts: Collection[str]) -> Any:
+        """With what "auto" means here written out, so that a stored run never depends on it."""
+        if "nashq" not in self.sections:
+            return learning
+        return {**learning, "nashq": _settled(game, learning["nashq"], parts)}
 
 
-def settle_representation(game: Game, nash: NashSettings) -> NashSettings:
+def _settled(game: Playable, nash: NashSettings, parts: Collection[str]) -> NashSettings:
     """Replace "auto" by a table if one fits, and otherwise by networks."""
-    if nash.representation == "network":
-        return nash
+    if parts and nash.representation == "table":
+        raise UserError(f"Nash-Q's table has no '{min(parts)}'. Set representation=network.")
+    if parts or nash.representation == "network":
+        return dataclasses.replace(nash, representation="network")
     try:
         table_keys(game, nash)
     except UserError:
@@ -67,11 +112,18 @@ def settle_representation(game: Game, nash: NashSettings) -> NashSettings:
 
 
 def _nash_q(
-    game: Game, settings: QSettings, nash: NashSettings, steps: int, counterfactual: bool
+    game: Playable,
+    settings: QSettings,
+    nash: NashSettings,
+    steps: int,
+    counterfactual: bool = False,
+    **parts: Any,
 ) -> Learner:
-    nash = settle_representation(game, nash) if nash.representation == "auto" else nash
-    kind = TableNashQ if nash.representation == "table" else NetworkNashQ
-    return kind(game, settings, steps, nash=nash, counterfactual=counterfactual)
+    nash = _settled(game, nash, parts) if parts or nash.representation == "auto" else nash
+    if nash.representation == "table":
+        return TableNashQ(game, settings, steps, nash=nash, counterfactual=counterfactual)
+    values = partial(NashValues, nash=nash)
+    return IQL(game, settings, steps, counterfactual=counterfactual, estimates=values, **parts)
 
 
 def _variants(name: str, family: Algorithm) -> dict[str, Algorithm]:
@@ -97,13 +149,13 @@ _FAMILIES = {
     "pr2_ippo": Algorithm(
         "PPO with a PR2 critic",
         ("ppo",),
-        functools.partial(IPPO, pr2=True),
+        partial(IPPO, pr2=True),
         also_reads=_PR2,
         lacks=frozenset({"gae_lambda", "bounded_value"}),
     ),
     "iql": Algorithm("Independent Q-learning", ("q",), IQL),
     "pr2_iql": Algorithm(
-        "Q-learning with a PR2 head", ("q",), functools.partial(IQL, pr2=True), also_reads=_PR2
+        "Q-learning with a PR2 head", ("q",), partial(IQL, pr2=True), also_reads=_PR2
     ),
     "nashq": Algorithm("Nash-Q", ("q", "nashq"), _nash_q),
 }
@@ -129,7 +181,7 @@ ALGORITHMS["ippo_reg"] = Algorithm(
     defaults={"ppo": _REGULARISED},
 )
 
-_JOINT_PPO = Algorithm("PPO over joint actions", ("ppo",), JointPPO)
+_JOINT_PPO = Algorithm("PPO over joint actions", ("ppo",), partial(IPPO, chooser=Centre))
 _ICPO = {"hidden": (64, 32), "cost_gae_lambda": 0.5}
 _NOT_IN_ICPO = frozenset(
     {"value_weight", "regulariser", "clip", "entropy_weight", "final_entropy_weight"}
@@ -162,26 +214,30 @@ ALGORITHMS |= {
     "joint_ppo": _JOINT_PPO,
     "shielded_joint_ppo": _shielded("joint", _JOINT_PPO),
     "lagrangian_ippo": Algorithm(
-        "PPO with a price on violations", ("ppo",), LagrangianIPPO, also_reads=_MULTIPLIER
+        "PPO with a price on violations",
+        ("ppo",),
+        partial(IPPO, constraint=Lagrangian),
+        also_reads=_MULTIPLIER,
     ),
     "lagrangian_iql": Algorithm(
-        "Q-learning with a price on violations", ("q",), LagrangianIQL, also_reads=_MULTIPLIER
+        "Q-learning with a price on violations",
+        ("q",),
+        partial(IQL, estimates=PricedValues),
+        also_reads=_MULTIPLIER,
     ),
     "icpo": Algorithm(
         "Independent Constrained Policy Optimization",
         ("ppo",),
-        ICPO,
+        partial(IPPO, constraint=TrustRegion),
         defaults={"ppo": _ICPO},
         also_reads=_TRUST_REGION,
         lacks=_NOT_IN_ICPO,
     ),
-    "mappo": Algorithm(
-        "PPO with central critics", ("ppo",), functools.partial(IPPO, central_critic=True)
-    ),
+    "mappo": Algorithm("PPO with central critics", ("ppo",), partial(IPPO, central_critic=True)),
     "pqn_vdn": Algorithm(
         "Q-learning of the team's summed value, without replay",
         ("q",),
-        PQN,
+        partial(IQL, estimates=TeamValues, updates_from=FromRollout),
         defaults={"q": _PQN},
         also_reads=_NO_REPLAY,
         lacks=_REPLAY,

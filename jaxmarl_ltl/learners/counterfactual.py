@@ -5,21 +5,23 @@ agents, though, acted on their factual monitors, which misleads where objectives
 """
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl._random import pick, uniforms
+from jaxmarl_ltl._core.random import pick, uniforms
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.games import Game
+from jaxmarl_ltl.games.playable import Playable
+from jaxmarl_ltl.games.rewards import VerdictReward
 from jaxmarl_ltl.learners.experience import Experience
 
 
-def check_relabelling(game: Game) -> None:
-    game.require_objectives("Counterfactual replay")
+def check_relabelling(game: Playable) -> None:
+    game.objectives.require("Counterfactual replay")
     if game.options.reward_mode == "handcrafted":
         raise UserError(
             "Counterfactual replay pays verdicts, which cannot be mixed with a handcrafted "
@@ -38,8 +40,24 @@ def check_relabelling(game: Game) -> None:
         )
 
 
+def counterfactual_step(
+    game: Playable, actual: Array, monitors: Array, labels: Array, step: Array, done: Array
+) -> tuple[Int[Array, "agents"], Float[Array, "players"]]:
+    """Where a step leads from `monitors`, and how much more it pays than from the `actual` ones.
+
+    A difference, so that any shaping in the factual reward stays.
+    """
+    assert isinstance(game.reward, VerdictReward)
+    after, factual = (game.objectives.monitors.step(x, labels) for x in (monitors, actual))
+    pay = partial(game.reward.of_move, step=step, done=done)
+    return after, pay(monitors, after) - pay(actual, factual)
+
+
 def relabel(
-    game: Game, factual: Experience, first: Int[Array, "streams agents"], reward_scale: float = 1.0
+    game: Playable,
+    factual: Experience,
+    first: Int[Array, "streams agents"],
+    reward_scale: float = 1.0,
 ) -> Experience:
     """The experience as if the monitors had begun in `first`.
 
@@ -49,34 +67,37 @@ def relabel(
     def step(monitors: Array, seen: tuple[Array, ...]) -> tuple[Array, Any]:
         actual, starts, step, labels, done = seen
         before = jnp.where(starts, actual, monitors)
-        after = game.monitors.step(before, labels)
-        return after, (before, after, game.verdict_rewards(before, after, step, done))
+        after, change = counterfactual_step(game, actual, before, labels, step, done)
+        return after, (before, after, change)
 
     steps = factual.monitors, factual.starts, factual.step, factual.labels, factual.done
-    _, (before, after, rewards) = jax.lax.scan(jax.vmap(step), first, steps)
-    show = jax.vmap(jax.vmap(game.show_monitors))
+    _, (before, after, changes) = jax.lax.scan(jax.vmap(step), first, steps)
+    show = jax.vmap(jax.vmap(game.objectives.features))
     final_monitor = show(after[-len(factual.final_mask) :])
     return dataclasses.replace(
         factual,
         obs=dataclasses.replace(factual.obs, monitor=show(before)),
         final_obs=dataclasses.replace(factual.final_obs, monitor=final_monitor),
         monitors=before,
-        rewards=reward_scale * rewards,
+        rewards=factual.rewards + reward_scale * changes,
     )
 
 
-def open_states(game: Game) -> tuple[np.ndarray, np.ndarray]:
+def open_states(game: Playable) -> tuple[np.ndarray, np.ndarray]:
     """Each agent's monitor states whose verdict can still change, padded, and their number.
 
     Nothing that is done in a sink matters, so no counterfactual begins in one.
     """
-    rows = [np.flatnonzero(~np.array(automaton.sinks)) for automaton in game.automata]
+    rows = [
+        np.flatnonzero(~np.array(automaton.sinks))
+        for automaton in game.objectives.monitors.automata
+    ]
     counts = np.array([max(len(row), 1) for row in rows])
     return np.stack([np.resize(row, counts.max()) for row in rows]), counts
 
 
 def draw_starts(
-    game: Game, key: PRNGKeyArray, copies: int, streams: int
+    game: Playable, key: PRNGKeyArray, copies: int, streams: int
 ) -> tuple[Int[Array, "copies streams agents"], Bool[np.ndarray, "copies agents"]]:
     """Open states, each uniform, and which of them repeat no earlier copy's."""
     table, counts = open_states(game)
@@ -86,7 +107,7 @@ def draw_starts(
 
 
 def with_variants(
-    game: Game, factual: Experience, most: int, key: PRNGKeyArray, reward_scale: float = 1.0
+    game: Playable, factual: Experience, most: int, key: PRNGKeyArray, reward_scale: float = 1.0
 ) -> tuple[Experience, Bool[Array, "steps streams agents"]]:
     """The factual streams followed by relabelled copies, and which steps are worth learning.
 
@@ -98,5 +119,5 @@ def with_variants(
     useful = [jnp.ones(factual.actions.shape, bool)]
     for i, version in enumerate(versions[1:]):
         repeats = jnp.stack([version.monitors == v.monitors for v in versions[: i + 1]])
-        useful.append(game.seated(distinct[i] & ~repeats.any(axis=0)))
+        useful.append(game.objectives.own(distinct[i] & ~repeats.any(axis=0)))
     return jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), *zip(versions, useful, strict=True))

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmarl_ltl.games import Game, GameState, Observation
+from jaxmarl_ltl.games import GameState, Observation
+from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.games.rollout import Window
-from jaxmarl_ltl.learners.networks import Memory, Team
+from jaxmarl_ltl.networks.network import Team
+from jaxmarl_ltl.networks.torsos import Memory
 
 
 @struct.dataclass
@@ -37,7 +39,7 @@ class Experience:
     costs: Float[Array, "steps streams agents"] | None = None  # the team's violation, for each
 
     @classmethod
-    def of(cls, game: Game, window: Window, reward_scale: float = 1.0) -> "Experience":
+    def of(cls, game: Playable, window: Window, reward_scale: float = 1.0) -> "Experience":
         result, finals = window.result, slice(None) if game.bootstraps else slice(-1, None)
         # Observing again is cheaper than storing every step's final observation for one's sake.
         final_obs = jax.vmap(jax.vmap(game.observe))(
@@ -57,7 +59,7 @@ class Experience:
             result.labels,
             result.final_obs if game.bootstraps else final_obs,
             result.final_mask[finals],
-            costs if game.safety else None,
+            costs if game.safety_monitor else None,
         )
 
     def through(

@@ -4,21 +4,20 @@ import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxmarl_ltl._settings import Between, convert
+from jaxmarl_ltl._core.settings import Between, convert
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.games import Game, GameState, Observation, Policy
-from jaxmarl_ltl.games.deviation import Deviation
+from jaxmarl_ltl.games import Game, GameState, Policy
 from jaxmarl_ltl.games.match import Match
-from jaxmarl_ltl.games.rollout import Episodes, Totals, start_episodes
+from jaxmarl_ltl.games.playable import Playable
+from jaxmarl_ltl.games.rollout import Act, Episodes, Totals, Window, collect, start_episodes
 from jaxmarl_ltl.learners.bandit import Bandit, BanditState
-from jaxmarl_ltl.learners.networks import Network, Team
 from jaxmarl_ltl.learners.settings import LearnerSettings
 
 Steps = Annotated[int, Between(1)]
@@ -59,10 +58,14 @@ class Budget:
         """Joint environment steps in all."""
         return self.updates * self.steps_per_update
 
+    def spent(self, updates: Int[Array, ""]) -> Float[Array, ""]:
+        """Its share that so many updates take."""
+        return jnp.minimum(updates / self.updates, 1)
+
 
 @struct.dataclass
 class Metrics:
-    """What one update saw."""
+    """What one update saw: the `totals` that `collect` gave, and any `losses` by name."""
 
     totals: Totals  # over the episodes that ended
     losses: Figures  # means over the gradient steps
@@ -70,18 +73,20 @@ class Metrics:
 
 @struct.dataclass
 class TrainingState:
-    """What every learner's state begins with."""
+    """What a learner carries between updates. A subclass may add fields, which are saved too."""
 
     params: Any  # all that the policies need
     episodes: Episodes
     key_data: UInt32[Array, "2"]  # fixed; each update folds its number in
     updates: Int[Array, ""]
+    optimiser: Any = None
     bandit: BanditState | None = struct.field(default=None, kw_only=True)
 
     env_axes: ClassVar[dict[str, int]] = {"episodes": 0}
     """The fields that have an axis of environments, and which it is."""
 
     def update_keys(self, count: int) -> PRNGKeyArray:
+        """That many keys, which are new in each update."""
         root = jax.random.wrap_key_data(self.key_data, impl="threefry2x32")
         return jax.random.split(jax.random.fold_in(root, self.updates), count)
 
@@ -91,24 +96,61 @@ def as_key_data(key: PRNGKeyArray) -> UInt32[Array, "2"]:
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
+@dataclass(frozen=True)
 class Learner(ABC):
     """Pure functions over a training state: jit them, scan over updates and vmap over seeds.
 
-    A subclass has `_init`, `_update` and `_policy`. The public three add the choice among a
-    shield's profiles.
+    A subclass has `initialise`, `learn` and `make_policy`, and annotates `settings` with their
+    class. `init`, `update` and `policy` add the count of updates and the choice among a shield's
+    profiles.
     """
 
-    game: Game
-    settings: LearnerSettings
-    steps: int
+    game: Playable
+    settings: LearnerSettings = dataclasses.field(default_factory=LearnerSettings)
+    steps: int = 1_000_000
+
+    @abstractmethod
+    def initialise(self, key: PRNGKeyArray) -> Any:
+        """A `TrainingState`, as from `new_state`."""
+
+    @abstractmethod
+    def learn(self, state: Any, trainable: Bool[Array, "agents"]) -> tuple[Any, Metrics]:
+        """`collect` one window, and give the state with its new episodes and parameters."""
+
+    @abstractmethod
+    def make_policy(self, params: Any, agent: int) -> Policy:
+        """One agent's frozen policy."""
+
+    def new_state(self, key: PRNGKeyArray, params: dict[str, Any], optimiser: Any) -> TrainingState:
+        """With fresh episodes."""
+        reset_key, training_key = jax.random.split(key)
+        episodes = self.start_episodes(reset_key)
+        return TrainingState(params, episodes, as_key_data(training_key), jnp.int32(0), optimiser)
+
+    def collect(self, state: Any, act: Act, key: PRNGKeyArray) -> tuple[Episodes, Window, Totals]:
+        """Play `rollout_steps` steps in every environment. For one of them, `act(memory,
+        game_state, key)` gives the joint action, the memory, and anything to be `recorded`."""
+        return collect(self.game, act, state.episodes, key, self.budget.rollout_steps)
+
+    def start_episodes(self, key: PRNGKeyArray, memory: Any = None) -> Episodes:
+        """One for each environment. Their `memory` is set to zero whenever an episode starts."""
+        bandit = self._bandit
+        profiles = bandit.assign(bandit.init(), on_trial=True) if bandit else None
+        return start_episodes(self.game, key, self.budget.num_envs, memory, profiles)
 
     @cached_property
     def budget(self) -> Budget:
+        """`steps`, as whole updates."""
         return Budget.fit(self.steps, self.settings.num_envs, self.settings.rollout_steps)
 
     def init(self, key: PRNGKeyArray) -> Any:
         """A fresh training state."""
-        state = self._init(key)
+        state = self.initialise(key)
+        if not (isinstance(state, TrainingState) and isinstance(state.params, dict)):
+            raise UserError(
+                f"{type(self).__name__}.initialise must give a TrainingState, as `new_state` does, "
+                "whose `params` are a dictionary."
+            )
         return _with_bandit(state, self._bandit, self._bandit.init()) if self._bandit else state
 
     def update(
@@ -116,16 +158,18 @@ class Learner(ABC):
     ) -> tuple[Any, Metrics]:
         """Collect one window and learn. Agents outside `trainable` play their `policy`."""
         learns = jnp.asarray([True] * self.game.num_agents if trainable is None else trainable)
+        before = dataclasses.replace(state, params=_without_profile(state.params))
+        after, metrics = self.learn(before, learns)
+        after = dataclasses.replace(after, updates=state.updates + 1)
+        metrics = Metrics(metrics.totals, jax.tree.map(jnp.atleast_1d, metrics.losses))
         if (bandit := self._bandit) is None:
-            return self._update(state, learns)
+            return after, metrics
 
-        state = dataclasses.replace(state, params=_without_profile(state.params))
-        after, metrics = self._update(state, learns)
         assert metrics.totals.shield is not None
         scores = bandit.credit(state.bandit, metrics.totals.shield)
         profiles = bandit.assign(
             scores,
-            on_trial=self._spent(after.updates) < self.settings.profile_trial,
+            on_trial=self.budget.spent(after.updates) < self.settings.profile_trial,
             episodes_each=jnp.maximum(metrics.totals.episodes / self.budget.num_envs, 1),
         )
         after = dataclasses.replace(after, episodes=after.episodes.adopting(profiles))
@@ -133,7 +177,7 @@ class Learner(ABC):
 
     def policy(self, params: Any, agent: int) -> Policy:
         """One agent's frozen policy, which plays under the profile that has paid best."""
-        policy = self._policy(_without_profile(params), agent)
+        policy = self.make_policy(_without_profile(params), agent)
         return dataclasses.replace(policy, shield_profile=params.get(PROFILE))
 
     def act(
@@ -141,92 +185,14 @@ class Learner(ABC):
     ) -> tuple[Int[Array, "agents"], Any]:
         """The policies' joint action in one episode, and their memory, which starts as None."""
         profile = [self.policy(params, agent) for agent in range(self.game.num_agents)]
-        match = Match.of(self.game, profile)
+        match = Match.of(cast(Game, self.game), profile)
         memory = match.begin(state) if memory is None else memory
         return match.act(state, memory, jax.random.split(key, len(profile)))
-
-    def with_networks(self, state: Any, networks: Any) -> Any:
-        """The state with other parameters in the networks that the policies act by."""
-        raise NotImplementedError(f"{type(self).__name__} has no network for each agent.")
-
-    def learning_rate(self, updates: Int[Array, ""]) -> Float[Array, ""]:
-        """The rate after that many updates."""
-        spent = self._spent(updates) if self.settings.anneal else 0
-        return jnp.float32(self.settings.learning_rate * (1 - spent))
-
-    @abstractmethod
-    def _init(self, key: PRNGKeyArray) -> Any: ...
-
-    @abstractmethod
-    def _update(self, state: Any, learns: Bool[Array, "agents"]) -> tuple[Any, Metrics]: ...
-
-    @abstractmethod
-    def _policy(self, params: Any, agent: int) -> Policy: ...
 
     @property
     def _bandit(self) -> Bandit | None:
         profiles = self.game.shield.distinct_profiles if self.game.shield else ()
-        # A deviator has no choice: it plays under the frozen policies' profile.
-        if len(profiles) < 2 or isinstance(self.game, Deviation):
-            return None
-        return Bandit(self.settings, profiles, self.budget.num_envs)
-
-    def _start_episodes(self, key: PRNGKeyArray, memory: Any = None) -> Episodes:
-        bandit = self._bandit
-        profiles = bandit.assign(bandit.init(), on_trial=True) if bandit else None
-        return start_episodes(self.game, key, self.budget.num_envs, memory, profiles)
-
-    def _spent(self, updates: Int[Array, ""]) -> Float[Array, ""]:
-        return jnp.minimum(updates / self.budget.updates, 1)
-
-    @property
-    def _return_range(self) -> tuple[float, float]:
-        """What the rest of an episode can pay, in the rewards that are learned from."""
-        low, high = self.game.return_range
-        return low * self.settings.reward_scale, high * self.settings.reward_scale
-
-    @property
-    def _team_size(self) -> int:
-        """How many networks of each kind there are."""
-        return self.game.num_agents
-
-    def _team(self, outputs: int, output_gain: float, kind: type[Network] = Network) -> Team:
-        settings, game = self.settings, self.game
-        network = kind(
-            settings.hidden,
-            settings.activation,
-            outputs,
-            output_gain,
-            identities=game.env.num_agents if settings.share_parameters else 0,
-            recurrent=settings.recurrent,
-            channels=settings.channels,
-            channels_last=game.env.channels_last,
-            log_inputs=settings.log_inputs,
-            layer_norm=settings.layer_norm,
-        )
-        return Team(network, self._team_size, game.first_seat)
-
-    def _agent_keys(self, key: PRNGKeyArray) -> PRNGKeyArray:
-        """Agents that share parameters start from the same ones."""
-        numbers = jnp.arange(self._team_size) * (not self.settings.share_parameters)
-        return jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, numbers)
-
-    def _first_observation(self, episodes: Episodes) -> Observation:
-        return self.game.observe(jax.tree.map(lambda x: x[0], episodes.state))
-
-    def _check_plain(self, family: str, *options: str) -> None:
-        """Refuse the options that a variant inherits and cannot honour."""
-        for option in options:
-            if getattr(self, option):
-                raise UserError(f"{family} cannot be combined with '{option}'.")
-
-    def _check_encoder(self) -> None:
-        boxes = jax.tree.leaves(self.game.env.observation_space) if self.settings.channels else []
-        if boxes and not any(len(box.shape) == 3 for box in boxes):
-            raise UserError(
-                "'channels' adds convolutions, but this observation has no grid. Choose another "
-                "'observation', or set channels=[]."
-            )
+        return Bandit(self.settings, profiles, self.budget.num_envs) if len(profiles) > 1 else None
 
 
 def _with_bandit(state: Any, bandit: Bandit, scores: BanditState) -> Any:

@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.games import GameState, Observation, Policy
-from jaxmarl_ltl.learners.heads import Head
-from jaxmarl_ltl.learners.networks import Memory, Network, Team, masked_log_softmax
+from jaxmarl_ltl.networks.heads import Head
+from jaxmarl_ltl.networks.layers import masked_log_softmax
+from jaxmarl_ltl.networks.network import Network, Team, WithCost
+from jaxmarl_ltl.networks.torsos import Memory
 
 Decide = Callable[[Any, Any, Any, Array], tuple[Float[Array, "actions"], Any]]
 """Maps parameters, memory, observation and mask to log-probabilities and the new memory."""
@@ -25,8 +27,8 @@ def deciding(
     memory: Memory = None,
     observe: Callable[[GameState], tuple[Any, Array]] | None = None,
 ) -> Policy:
-    odds = _Odds(decide) if memory is None else None
-    return Policy(_Sample(decide), params, memory, odds, observe)
+    probabilities = _Probabilities(decide) if memory is None else None
+    return Policy(_Sample(decide), params, memory, probabilities, observe)
 
 
 def own_network(team: Team, params: Any, agent: int, head: Head | None = None) -> Policy:
@@ -35,7 +37,7 @@ def own_network(team: Team, params: Any, agent: int, head: Head | None = None) -
     return deciding(_ByOwnNetwork(team.network, head), own, team.network.blank_memory())
 
 
-def network_of(policy: Policy) -> Any:
+def parameters_of(policy: Policy) -> Any:
     """The parameters of a policy that `own_network` made, and otherwise None."""
     is_own = isinstance(policy.apply, _Sample) and isinstance(policy.apply.decide, _ByOwnNetwork)
     return policy.params["network"] if is_own else None
@@ -54,14 +56,14 @@ class _Sharpened:
     decide: Decide
 
     def __call__(self, params: Any, memory: Any, obs: Any, mask: Array) -> tuple[Array, Any]:
-        log_odds, memory = self.decide(params["policy"], memory, obs, mask)
-        best = jnp.log(jax.nn.one_hot(log_odds.argmax(), len(log_odds)))
-        return jnp.where(params["greedy"], best, log_odds), memory
+        log_probabilities, memory = self.decide(params["policy"], memory, obs, mask)
+        best = jnp.log(jax.nn.one_hot(log_probabilities.argmax(), len(log_probabilities)))
+        return jnp.where(params["greedy"], best, log_probabilities), memory
 
 
 @dataclass(frozen=True)
 class _ByOwnNetwork:
-    network: Network
+    network: Network | WithCost
     head: Head | None
 
     def __call__(
@@ -81,12 +83,12 @@ class _Sample:
     def __call__(
         self, params: Any, memory: Any, obs: Any, mask: Array, key: PRNGKeyArray
     ) -> tuple[Array, Any]:
-        log_odds, memory = self.decide(params, memory, obs, mask)
-        return jax.random.categorical(key, log_odds), memory
+        log_probabilities, memory = self.decide(params, memory, obs, mask)
+        return jax.random.categorical(key, log_probabilities), memory
 
 
 @dataclass(frozen=True)
-class _Odds:
+class _Probabilities:
     decide: Decide
 
     def __call__(self, params: Any, obs: Any, mask: Array) -> Array:

@@ -3,29 +3,56 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from jaxmarl_ltl._settings import Between, Count, NonNegative, Probability, Settings
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxmarl_ltl._core.settings import Between, Count, NonNegative, Probability, Settings
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.learners.networks import Activation
+from jaxmarl_ltl.networks.torsos import Activation
 
 Whole = Annotated[int, Between(0, 2**31 - 1)]
 Positive = Annotated[float, Between(1e-12)]
 Selection = Literal["payoff_dominant", "first"]
-
-NUMBERS = (
-    *("learning_rate", "gamma", "max_grad_norm", "cost_limit", "multiplier_rate"),
-    *("gae_lambda", "clip", "value_weight", "entropy_weight", "final_entropy_weight"),
-    *("pr2_lambda", "cost_gae_lambda", "kl_radius", "cpo_damping"),
-    *("q_lambda", "target_rate", "final_epsilon", "exploration_share", "counterfactual_share"),
-)
-"""The settings that decide no shape and no branch, so that one program serves all their values."""
 
 BANDIT_SETTINGS = ("profile_block", "profile_discount", "profile_bonus", "profile_trial")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LearnerSettings(Settings):
+    """What every learner has. A subclass adds its own fields, which a task can then set.
+
+    num_envs, rollout_steps: each update collects that many steps in that many environments.
+    profile_block, profile_discount, profile_bonus: the bandit that chooses among a shield's
+        profiles scores blocks of that many episodes, fades them by this factor per block, and
+        weighs its confidence bound by the last.
+    profile_trial: the part of the budget over which all profiles are played alike.
+    """
+
+    traced: ClassVar[tuple[str, ...]] = ()
+    """The settings that decide no shape and no branch, so that one program serves a sweep."""
+
+    num_envs: Count = 128
+    rollout_steps: Count = 32
+    profile_block: Count = 10
+    profile_discount: Probability = 0.95
+    profile_bonus: NonNegative = 1.0
+    profile_trial: Probability = 0.2
+
+    def numbers(self) -> dict[str, float]:
+        """Those of `traced` that are set."""
+        return {name: x for name in self.traced if (x := getattr(self, name)) is not None}
+
+    def with_numbers(self, numbers: Mapping[str, Any]) -> Self:
+        """The values may be traced, and so are not checked."""
+        changed = copy.copy(self)
+        vars(changed).update(numbers)
+        return changed
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings(LearnerSettings):
     """What PPO and the Q-learners both have.
 
     anneal: lower the rate linearly, to reach zero at the end of the budget.
@@ -35,16 +62,18 @@ class LearnerSettings(Settings):
     reward_scale: multiplies the rewards that are learned from. Reported returns stay unscaled.
     log_inputs: networks read sign(x) ln(1 + |x|) of the environment's observation.
     layer_norm: normalise each dense hidden layer before its activation.
-    profile_block, profile_discount, profile_bonus: the bandit that chooses among a shield's
-        profiles scores blocks of that many episodes, fades them by this factor per block, and
-        weighs its confidence bound by the last.
-    profile_trial: the part of the budget over which all profiles are played alike.
     cost_limit: the share of unsafe episodes that a constrained learner accepts.
     multiplier_rate: how far a Lagrangian multiplier moves per update and unit of excess cost.
     """
 
-    num_envs: Count = 128
-    rollout_steps: Count = 32
+    traced: ClassVar[tuple[str, ...]] = (
+        "learning_rate",
+        "gamma",
+        "max_grad_norm",
+        "cost_limit",
+        "multiplier_rate",
+    )
+
     learning_rate: NonNegative = 2e-3
     anneal: bool = True
     gamma: Probability = 1.0
@@ -58,10 +87,6 @@ class LearnerSettings(Settings):
     reward_scale: Positive = 1.0
     log_inputs: bool = False
     layer_norm: bool = False
-    profile_block: Count = 10
-    profile_discount: Probability = 0.95
-    profile_bonus: NonNegative = 1.0
-    profile_trial: Probability = 0.2
     cost_limit: Probability = 0.0
     multiplier_rate: NonNegative = 1.0
 
@@ -70,19 +95,16 @@ class LearnerSettings(Settings):
         if self.recurrent and not self.hidden:
             raise UserError("'recurrent' makes the last hidden layer a GRU, but 'hidden' is empty.")
 
-    def numbers(self) -> dict[str, float]:
-        """Those of `NUMBERS` that are set."""
-        return {name: x for name in NUMBERS if (x := getattr(self, name, None)) is not None}
+    def rate_after(self, spent: ArrayLike) -> Float[Array, ""]:
+        """The learning rate once that share of the budget is spent."""
+        return jnp.float32(self.learning_rate * (1 - spent if self.anneal else 1))
 
-    def with_numbers(self, numbers: Mapping[str, Any]) -> Self:
-        """The values may be traced, and so are not checked."""
-        changed = copy.copy(self)
-        vars(changed).update(numbers)
-        return changed
+    def scaled(self, return_range: tuple[float, float]) -> tuple[float, float]:
+        return return_range[0] * self.reward_scale, return_range[1] * self.reward_scale
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOSettings(LearnerSettings):
+class PPOSettings(NetworkSettings):
     """If `minibatches` does not divide the batch, the nearest smaller divisor is used.
 
     regulariser: what `entropy_weight` weighs.
@@ -97,6 +119,12 @@ class PPOSettings(LearnerSettings):
     risk_weight: of ICPO's predicted chance of a violation within `risk_horizon` steps, which is
         added to the cost. The predictor has layers `risk_hidden`, and `risk_steps` per update.
     """
+
+    traced = (
+        *NetworkSettings.traced,
+        *("gae_lambda", "clip", "value_weight", "entropy_weight", "final_entropy_weight"),
+        *("pr2_lambda", "cost_gae_lambda", "kl_radius", "cpo_damping"),
+    )
 
     epochs: Count = 2
     minibatches: Count = 4
@@ -128,9 +156,13 @@ class PPOSettings(LearnerSettings):
                 "'final_entropy_weight' needs an 'entropy_weight' above 0 to move from."
             )
 
+    def entropy_weight_after(self, spent: ArrayLike) -> Float[Array, ""]:
+        first, last = self.entropy_weight, self.final_entropy_weight
+        return jnp.float32(first if last is None else first * (last / first) ** spent)
+
 
 @dataclass(frozen=True, kw_only=True)
-class QSettings(LearnerSettings):
+class QSettings(NetworkSettings):
     """Each update takes `gradient_steps` steps, on `batch_windows` windows of `window_steps`.
 
     burn_in: the steps before a window that a recurrent network reads without learning.
@@ -142,6 +174,11 @@ class QSettings(LearnerSettings):
     counterfactual_share: the part of the windows that counterfactual replay relabels.
     pqn_epochs, pqn_minibatches: PQN's passes over each rollout, and the parts of a pass.
     """
+
+    traced = (
+        *NetworkSettings.traced,
+        *("q_lambda", "target_rate", "final_epsilon", "exploration_share", "counterfactual_share"),
+    )
 
     rollout_steps: Count = 8
     activation: Activation = "relu"

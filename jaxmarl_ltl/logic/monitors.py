@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.errors import FormulaError, suggest
 from jaxmarl_ltl.logic.automaton import Automaton
 
@@ -23,8 +23,8 @@ class Monitors:
 
     def __init__(self, automata: Sequence[Automaton], atoms: Sequence[str]) -> None:
         self.automata = tuple(automata)
-        self.max_states = max(automaton.num_states for automaton in automata)
-        self._depth = max(automaton.depth for automaton in automata)
+        self.max_states = max((automaton.num_states for automaton in automata), default=1)
+        self._depth = max((automaton.depth for automaton in automata), default=0)
 
         shape = (len(automata), self.max_states)
         self._roots = np.zeros(shape, np.int32)
@@ -49,6 +49,8 @@ class Monitors:
 
     def step(self, state: MonitorState, labels: Bool[Array, "atoms"]) -> MonitorState:
         """Read one letter."""
+        if not self.automata:
+            return state
 
         def decide(_: int, row: Array) -> Array:
             value = lookup(labels, lookup(self._columns, row))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmarl_ltl._settings import Count, convert
+from jaxmarl_ltl._core.settings import Count, convert
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.sparse import TOLERANCE, ModelError
 

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmarl_ltl._batching import take
-from jaxmarl_ltl._settings import Count, convert
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.settings import Count, convert
 from jaxmarl_ltl.envs import Environment, supports
 from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.envs.fields import StateFields, Time, Timing

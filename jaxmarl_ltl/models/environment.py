@@ -13,8 +13,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from jaxmarl_ltl._batching import lookup
-from jaxmarl_ltl._settings import Count
+from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.settings import Count
 from jaxmarl_ltl.envs import Box, Environment, Outcome
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.models import sparse

@@ -6,14 +6,15 @@ from typing import Annotated, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import betaincinv
 
-from jaxmarl_ltl._settings import Between, Count, Seed, convert
-from jaxmarl_ltl._words import distinct_rows
+from jaxmarl_ltl._core.binomial import clopper_pearson
+from jaxmarl_ltl._core.joint_actions import joint_actions
+from jaxmarl_ltl._core.settings import Between, Count, Seed, convert
+from jaxmarl_ltl._core.words import distinct_rows
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.environment import ModelEnv
-from jaxmarl_ltl.models.game_model import GameModel, Stepper, joint_actions
+from jaxmarl_ltl.models.game_model import GameModel, Stepper
 from jaxmarl_ltl.models.model import ExplicitModel
 from jaxmarl_ltl.models.sparse import ModelError, place_of
 from jaxmarl_ltl.models.transitions import IntervalTransitionFunction, TransitionFunction
@@ -91,8 +92,7 @@ def estimate_intervals(
 
 def _least(hits: np.ndarray, trials: np.ndarray, tail: float) -> np.ndarray:
     firsts, groups = distinct_rows(np.column_stack([hits, trials]).astype(np.uint64))
-    hits, trials = hits[firsts], trials[firsts]
-    return np.where(hits > 0, betaincinv(np.maximum(hits, 1), trials - hits + 1, tail), 0)[groups]
+    return clopper_pearson(hits[firsts], trials[firsts], tail)[groups]
 
 
 def _everything(n_states: int, n_actions: int) -> TransitionFunction:

@@ -8,18 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, UInt32
+from jaxtyping import Array, Bool, UInt32
 
-from jaxmarl_ltl._words import pack_bits
+from jaxmarl_ltl._core.joint_actions import joint_actions
+from jaxmarl_ltl._core.words import pack_bits
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.fields import StateFields, Time, Timing, with_leaves
 from jaxmarl_ltl.envs.state_keys import Identity
 from jaxmarl_ltl.models.model import ExplicitModel
-
-
-def joint_actions(agents: int, actions: int) -> Int[np.ndarray, "joint_actions agents"]:
-    """Each joint action's parts."""
-    return np.indices([actions] * agents, np.int32).reshape(agents, -1).T
 
 
 class Outcomes(NamedTuple):

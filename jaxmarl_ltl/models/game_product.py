@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxmarl_ltl._batching import for_each, take
-from jaxmarl_ltl._dataflow import Trace
-from jaxmarl_ltl._words import as_words
+from jaxmarl_ltl._core.batching import for_each, take
+from jaxmarl_ltl._core.dataflow import Trace
+from jaxmarl_ltl._core.words import as_words
 from jaxmarl_ltl.envs import Outcome
 from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.envs.fields import Time, named_leaves, with_leaves
 from jaxmarl_ltl.games import Game, GameState, Policy
 from jaxmarl_ltl.games.masks import FAULT
-from jaxmarl_ltl.games.match import Match, Minds
+from jaxmarl_ltl.games.match import Match, SeatMemories
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.distribution import StateDistribution
 from jaxmarl_ltl.models.game_model import GameModel
@@ -48,7 +48,7 @@ class Context(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Watched:
+class MonitoredGame:
     """A game with further monitors: each seat's own, if it has any, and those of a `question`.
 
     Verdicts are named `agent 0` and so on, `safety` and `question`.
@@ -72,10 +72,10 @@ class Watched:
 
         def step(labels: Array, truncated: bool) -> tuple[GameState, Private, Array]:
             outcome = Outcome(jnp.zeros(self.game.num_agents), labels, ended, jnp.bool_(truncated))
-            after, minds, outcome = self._match.follow(
-                state, Minds((), private), env_state, outcome
+            after, memories, outcome = self._match.follow(
+                state, SeatMemories((), private), env_state, outcome
             )
-            return after, minds.private, outcome.done
+            return after, memories.private, outcome.done
 
         return self._context(*step(letter, False), self._verdicts(*step(last_letter, True)[:2]))
 
@@ -94,7 +94,7 @@ class Watched:
         game, own = self.game, self.game.verdicts(state)
         verdicts = {f"agent {i}": own[i] for i in range(len(game.specs))}
         if game.safety:
-            verdicts["safety"] = ~game.violated(state)
+            verdicts["safety"] = ~game.safety_monitor.violated(state.safety)
         if self.question:
             verdicts["question"] = self.question.verdicts(private[game.num_agents])[0]
         return verdicts
@@ -109,7 +109,7 @@ class Product:
     """A node is a state of `source` in a context. After an episode's end comes a node that only
     keeps the verdicts, so that all of them can be read after exactly the horizon's steps."""
 
-    watched: Watched
+    monitored: MonitoredGame
     source: GameModel
     model: ExplicitModel
     verdicts: dict[str, Bool[np.ndarray, "nodes"]]
@@ -158,33 +158,33 @@ class Product:
                 return
 
 
-def fields_read(watched: Watched, source: GameModel) -> set[str]:
+def fields_read(monitored: MonitoredGame, source: GameModel) -> set[str]:
     """Of the environment's state, by the game's own part of a step. Only a shield reads any."""
-    if not watched.game.shield:
+    if not monitored.game.shield:
         return set()
-    context = jax.eval_shape(watched.begin, take(source.env_states, 0))
+    context = jax.eval_shape(monitored.begin, take(source.env_states, 0))
     letter, no = source.letters[0], np.bool_(False)
     return source.state_fields.read_by(
-        lambda state, before, *labels: watched.follow(before, state, *labels),
+        lambda state, before, *labels: monitored.follow(before, state, *labels),
         *(context, letter, letter, no),
     )
 
 
 @remembered(4)
-def product_of(watched: Watched, source: GameModel) -> Product:
-    search = _Search(watched, source)
+def product_of(monitored: MonitoredGame, source: GameModel) -> Product:
+    search = _Search(monitored, source)
     while search.expanded < len(search.nodes):
         search.expand_batch()
     return search.product()
 
 
 class _Search:
-    def __init__(self, watched: Watched, source: GameModel) -> None:
-        self.watched, self.source = watched, source
+    def __init__(self, monitored: MonitoredGame, source: GameModel) -> None:
+        self.monitored, self.source = monitored, source
         self.contexts, self.nodes, self.expanded, self.size = StateTable(), StateTable(), 0, 0
         self.parts: list[tuple[np.ndarray, ...]] = []
         states, self.chances = source.initial.support()
-        first = for_each(lambda x: _keyed(watched.begin(x)), take(source.env_states, states))
+        first = for_each(lambda x: _keyed(monitored.begin(x)), take(source.env_states, states))
         self.starts = self._add(states, *first)
 
     def expand_batch(self) -> None:
@@ -246,7 +246,7 @@ class _Search:
         verdicts = {
             k: np.append(contexts.last_verdicts[k], ends[:, i]) for i, k in enumerate(names)
         }
-        monitors = contexts.state.monitors.T[: len(self.watched.game.specs)]
+        monitors = contexts.state.monitors.T[: len(self.monitored.game.specs)]
         origins = {"state": states, **{f"monitor_{i}": own for i, own in enumerate(monitors)}}
         model = ExplicitModel(
             function,
@@ -265,17 +265,17 @@ class _Search:
         )
         acting = np.flatnonzero(~contexts.done)
         situations = take(source.env_states, states[acting]), take(contexts, acting)
-        return Product(self.watched, source, model, verdicts, acting, situations)
+        return Product(self.monitored, source, model, verdicts, acting, situations)
 
     def _label(self, verdict: str) -> str:
-        agents = {f"agent {i}": agent for i, agent in enumerate(self.watched.game.agents)}
+        agents = {f"agent {i}": agent for i, agent in enumerate(self.monitored.game.agents)}
         return f"{agents.get(verdict, verdict)}_satisfied"
 
     def _arrivals(self, contexts: np.ndarray, states: np.ndarray) -> np.ndarray:
         source, rows = self.source, np.arange(_STEPS_PER_CALL) % len(states)
         steps = source.env_states, source.letters, source.last_letters, source.terminal
         before = self.contexts.rows(contexts[rows])[1]
-        found = jax.device_get(_follow(self.watched, before, *take(steps, states[rows])))
+        found = jax.device_get(_follow(self.monitored, before, *take(steps, states[rows])))
         return self._add(states, *take(found, slice(len(states))))
 
     def _add(self, states: np.ndarray, keys: np.ndarray, contexts: Context) -> np.ndarray:
@@ -284,8 +284,8 @@ class _Search:
 
 
 @partial(jax.jit, static_argnums=0)
-def _follow(watched: Watched, *stacked: Any) -> tuple[Array, Context]:
-    return jax.vmap(lambda *one: _keyed(watched.follow(*one)))(*stacked)
+def _follow(monitored: MonitoredGame, *stacked: Any) -> tuple[Array, Context]:
+    return jax.vmap(lambda *one: _keyed(monitored.follow(*one)))(*stacked)
 
 
 def _keyed(context: Context) -> tuple[Array, Context]:

@@ -15,7 +15,7 @@ from jaxmarl_ltl.logic import Formula, compile_formula, parse_formula
 from jaxmarl_ltl.models import information, seating
 from jaxmarl_ltl.models.enumeration import MAX_STATES, MAX_TRANSITIONS, explore
 from jaxmarl_ltl.models.game_model import GameModel
-from jaxmarl_ltl.models.game_product import Watched, fields_read, product_of
+from jaxmarl_ltl.models.game_product import MonitoredGame, fields_read, product_of
 from jaxmarl_ltl.models.information import information_sets
 from jaxmarl_ltl.models.model import ExplicitModel
 from jaxmarl_ltl.models.seating import Seated, Seats
@@ -101,16 +101,20 @@ class ExactGame:
         central &= not self.policies and bool(game.shield)
         # Ending early changes no verdict of the game's, but might change the question's.
         self.game = game = dataclasses.replace(game, ends_when_settled=False)
-        watched = Watched(game, views, question, None if wish is None else int(wish), central)
+        monitored = MonitoredGame(
+            game, views, question, None if wish is None else int(wish), central
+        )
 
         source = _checked(game, model) if model else model_of(game.env)
-        self.product = product_of(watched, source := _knowing(source, fields_read(watched, source)))
+        self.product = product_of(
+            monitored, source := _knowing(source, fields_read(monitored, source))
+        )
         read: set[str] = set()
         if self.policies:
             tabulated = partial(seating.probabilities, game)
             read = self.product.fields_read_by(tabulated, self.policies)[0]
             read -= set(source.state_fields.clock)  # which `tabulate` supplies
-            self.product = product_of(watched, _knowing(source, read))
+            self.product = product_of(monitored, _knowing(source, read))
             seating.check_distributions(self.product, self.policies)
         self._fields = source.state_fields.needed_for({*source.state_fields.decisive, *read})
 
@@ -125,7 +129,7 @@ class ExactGame:
     def wanted(self, agent: int, maximise: bool) -> np.ndarray:
         """Likewise, what `check_game` asks about."""
         verdicts = self.product.verdicts
-        if "question" in verdicts or self.game.is_safety_task:
+        if "question" in verdicts or not self.game.specs:
             return verdicts["question" if "question" in verdicts else "safety"]
         if not self.game.safety or len(self.policies) == self.game.num_agents:
             return self.objective(agent)
@@ -137,7 +141,7 @@ class ExactGame:
         seated, steps = seated or self.seated(), self.game.env.horizon
         ideal = probability_at(seated.model, wanted := wanted[seated.nodes], steps, maximise)
         shield = self.product.situations[1].state.shield
-        if self.product.watched.central and shield and shield.joint_mask is not None:
+        if self.product.monitored.central and shield and shield.joint_mask is not None:
             return ideal  # a joint shield's chooser sees everything, as the shield does
         sets = [information_sets(self.product, (i,), self._fields) for i in seated.free]
         if not any(own.hides for own in sets):

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxmarl_ltl._batching import take
-from jaxmarl_ltl._words import as_words, distinct_rows
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.joint_actions import joint_actions
+from jaxmarl_ltl._core.words import as_words, distinct_rows
 from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.envs.state_keys import key_of_fields
 from jaxmarl_ltl.games import GameState
 from jaxmarl_ltl.models import sparse
-from jaxmarl_ltl.models.game_model import joint_actions
 from jaxmarl_ltl.models.game_product import Private, Product, at_step
 from jaxmarl_ltl.models.model import ExplicitModel
 from jaxmarl_ltl.models.seating import Seated
@@ -33,13 +33,13 @@ class InformationSets:
     """Of some seats who pool what they see. `fields` are all that the future depends on."""
 
     def __init__(self, product: Product, seats: Sequence[int], fields: Collection[str]) -> None:
-        game, clock = product.watched.game, product.source.state_fields.clock
+        game, clock = product.monitored.game, product.source.state_fields.clock
         clock = tuple(name for name in clock if name in product.source.stepper.fields)
 
         def keys(state: GameState, private: Private) -> tuple[Array, Array]:
             own = take((game.env.observe(state.env), game.action_mask(state)), np.array(seats))
             monitors = state.monitors, state.safety, state.shield and state.shield.memory
-            asked = private[game.num_agents].monitors if product.watched.question else None
+            asked = private[game.num_agents].monitors if product.monitored.question else None
             future = key_of_fields([*fields], state.env)
             whole = at_step(dataclasses.replace(state, env=future), private, None)
             return as_words((own, monitors, asked, key_of_fields(clock, state.env))), as_words(

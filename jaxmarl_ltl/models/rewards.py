@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from jaxmarl_ltl._settings import Count, convert
+from jaxmarl_ltl._core.settings import Count, convert
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.sparse import ModelError, Row, place_of
 

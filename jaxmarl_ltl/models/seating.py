@@ -12,13 +12,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.sparse import csr_array, vstack
 
-from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.joint_actions import joint_actions, places
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
 from jaxmarl_ltl.games.match import inputs, seat
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.distribution import StateDistribution
-from jaxmarl_ltl.models.game_model import joint_actions
 from jaxmarl_ltl.models.game_product import Private, Product
 from jaxmarl_ltl.models.model import ExplicitModel, rewards_by_choice
 from jaxmarl_ltl.models.precision import precision_of
@@ -63,7 +63,7 @@ def probabilities(
 
 def seat_policies(product: Product, policies: Mapping[int, Policy]) -> Seated:
     """If a policy reads the clock, the states include the `step`."""
-    free = tuple(i for i in range(product.watched.game.num_agents) if i not in policies)
+    free = tuple(i for i in range(product.monitored.game.num_agents) if i not in policies)
     if not policies:
         return Seated(product.model, np.arange(product.model.n_states), free)
     return Seated(*_Mixer(product, policies).model(), free)
@@ -71,7 +71,7 @@ def seat_policies(product: Product, policies: Mapping[int, Policy]) -> Seated:
 
 def check_distributions(product: Product, policies: Mapping[int, Policy]) -> None:
     """Raise if, in a sample of nodes, a policy draws otherwise than its `distribution` says."""
-    game = product.watched.game
+    game = product.monitored.game
 
     def drawn_and_declared(state: GameState, private: Private, policies: Any) -> Any:
         seen = inputs(game, policies, state, private)
@@ -99,13 +99,13 @@ class _Mixer:
     """Mixes the choices of a product by the fixed agents' probabilities."""
 
     def __init__(self, product: Product, policies: Mapping[int, Policy]) -> None:
-        game, self.function = product.watched.game, product.model.transitions
+        game, self.function = product.monitored.game, product.model.transitions
         self.product, self.policies, self.fixed = product, dict(policies), list(policies)
         self.rows = self.function.matrix(self.function.values)
         self.parts = joint_actions(game.num_agents, game.num_actions)[self.function.actions]
         free = np.delete(self.parts, self.fixed, axis=1)
         self.n_actions = game.num_actions ** free.shape[1]
-        self.free_actions = free @ game.num_actions ** np.arange(free.shape[1])[::-1]
+        self.free_actions = free @ places(free.shape[1], game.num_actions)
         self.places = np.full(self.function.n_states, -1)  # among the acting nodes
         self.places[product.acting] = np.arange(len(product.acting))
         self.precision = 0.0
@@ -134,7 +134,7 @@ class _Mixer:
         return self._assemble(layers, mixes, np.arange(len(starts)), chances)
 
     def _tables(self) -> Iterator[np.ndarray]:
-        function = partial(probabilities, self.product.watched.game)
+        function = partial(probabilities, self.product.monitored.game)
         for table in self.product.tabulate(function, self.policies):
             each = sum(precision_of(own) for own in table.swapaxes(0, 1))
             self.precision = max(self.precision, each)

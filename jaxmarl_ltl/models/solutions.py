@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 
-from jaxmarl_ltl._settings import Between, Probability, convert
+from jaxmarl_ltl._core.settings import Between, Probability, convert
 from jaxmarl_ltl.errors import FormulaError, UserError
 from jaxmarl_ltl.logic import Formula, compile_formula
 from jaxmarl_ltl.logic.fragments import cosafe_forms

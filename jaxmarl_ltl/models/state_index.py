@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, UInt32
 
-from jaxmarl_ltl._batching import for_each, lookup
+from jaxmarl_ltl._core.batching import for_each, lookup
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.envs.state_keys import check_state_key, state_key_of

@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxmarl_ltl._batching import take
-from jaxmarl_ltl._settings import Count, Seed, convert
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.settings import Count, Seed, convert
 from jaxmarl_ltl.adapters import to_pettingzoo
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS, name_of
@@ -193,4 +193,9 @@ def _key_of(key: PRNGKeyArray, episode: Array, step: Array | int) -> PRNGKeyArra
 
 
 def _seen(game: Game, state: GameState) -> _Fast:
-    return _Fast(state, game.observe(state).view, game.verdicts(state), game.violated(state))
+    return _Fast(
+        state,
+        game.observe(state).view,
+        game.verdicts(state),
+        game.safety_monitor.violated(state.safety),
+    )

@@ -11,6 +11,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Difference:
+    """The first place where a fast game and its reference disagree, with both values."""
+
     episode: int
     step: int  # 0 for the start
     kind: str  # "state", "observation", "label", "reward", "ending", "verdict" or "violation"

@@ -13,14 +13,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxmarl_ltl._batching import take
-from jaxmarl_ltl._settings import Count, Seed, convert
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.settings import Count, Seed, convert
 from jaxmarl_ltl.envs import Environment, supports
 from jaxmarl_ltl.envs.state_keys import state_key_of
 from jaxmarl_ltl.errors import UserError, suggest
-from jaxmarl_ltl.experiments.task_files import TaskLike, load_task
 from jaxmarl_ltl.games import Game
 from jaxmarl_ltl.reference.wrapper import Transition
+from jaxmarl_ltl.tasks.files import TaskLike, load_task
 
 Labeller = Callable[[Transition], Mapping[str, Any] | Collection[str]]
 _SHOWN = 4  # possible values, at most

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
-from jaxmarl_ltl._settings import Count, convert
+from jaxmarl_ltl._core.settings import Count, convert
 from jaxmarl_ltl.errors import UserError, located, suggest
 from jaxmarl_ltl.games.specs import SpecPair, one_per_agent
 from jaxmarl_ltl.logic import PrefixCheck, holds, parse_formula, specialise

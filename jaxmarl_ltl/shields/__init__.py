@@ -1,8 +1,8 @@
 """Shields: masks under which a safety formula cannot be violated."""
 
-from jaxmarl_ltl.shields.board import UnrealizableError
 from jaxmarl_ltl.shields.checker import CertificateError
 from jaxmarl_ltl.shields.profile import Profile
+from jaxmarl_ltl.shields.safety_game import UnrealizableError
 from jaxmarl_ltl.shields.settings import ShieldSettings
 from jaxmarl_ltl.shields.shield import Shield
 from jaxmarl_ltl.shields.synthesis import solve_shield

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt32
 
+from jaxmarl_ltl._core.joint_actions import joint_actions
 from jaxmarl_ltl.models.enumeration import team_rewards
-from jaxmarl_ltl.models.game_model import GameModel, joint_actions
+from jaxmarl_ltl.models.game_model import GameModel
 from jaxmarl_ltl.models.sparse import ModelError, owners
 
 NOT_OFFERED = -1
@@ -20,7 +21,7 @@ class TooLargeError(ModelError):
 
 
 @dataclass(frozen=True, eq=False)
-class Stakes:
+class Payoffs:
     """What an exact model knows besides the possibilities."""
 
     start_chances: Float[np.ndarray, "starts"]
@@ -45,7 +46,7 @@ class Arena:
     ended: Bool[np.ndarray, "states"]
     keys: UInt32[np.ndarray, "states words"]  # by which a real state finds its own
     reads_start: bool = True  # whether monitors do
-    stakes: Stakes | None = None
+    payoffs: Payoffs | None = None
 
     @classmethod
     def of_model(cls, model: GameModel, keys: np.ndarray) -> "Arena":
@@ -68,7 +69,7 @@ class Arena:
         return cls(
             *(env.num_agents, env.num_actions, successors, first, model.labels, ended, keys),
             reads_start=env.provides("initial_labels"),
-            stakes=_stakes(model, first_chances, chances),
+            payoffs=_payoffs(model, first_chances, chances),
         )
 
     def __len__(self) -> int:
@@ -88,16 +89,16 @@ class Arena:
         return np.tensordot(self.offered.astype(np.float32), plays, axes=1) > 0
 
 
-def _stakes(model: GameModel, start_chances: np.ndarray, chances: np.ndarray) -> Stakes | None:
+def _payoffs(model: GameModel, start_chances: np.ndarray, chances: np.ndarray) -> Payoffs | None:
     if not model.pays:
         affordable = chances.size * model.timing.rewards.sum() <= MAX_ENTRIES
-        return Stakes(start_chances, chances, *team_rewards(model)) if affordable else None
+        return Payoffs(start_chances, chances, *team_rewards(model)) if affordable else None
     rewards, chosen = (
         np.zeros(chances.shape[:2]),
         (model.transitions.states, model.transitions.actions),
     )
     rewards[chosen] = sum(reward.at(*chosen) for reward in model.rewards.values())
-    return Stakes(start_chances, chances, rewards[None])
+    return Payoffs(start_chances, chances, rewards[None])
 
 
 def padded(successors: Sequence[Sequence[Sequence[int]]]) -> np.ndarray:

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from jaxmarl_ltl.shields import obligations
 from jaxmarl_ltl.shields.arena import TooLargeError
-from jaxmarl_ltl.shields.board import Board
 from jaxmarl_ltl.shields.candidates import alphabets, candidates
+from jaxmarl_ltl.shields.monitor_tables import REJECTED
 from jaxmarl_ltl.shields.obligations import Obligations
 from jaxmarl_ltl.shields.plans import Plan
 from jaxmarl_ltl.shields.product import Product
 from jaxmarl_ltl.shields.profile import Profile, SearchSummary
+from jaxmarl_ltl.shields.safety_game import SafetyGame
 from jaxmarl_ltl.shields.settings import ShieldSettings
 from jaxmarl_ltl.shields.solver import Solution, solve
-from jaxmarl_ltl.shields.watch import REJECTED
 
 Extra = tuple[int, str]
 """An agent, and what it promises besides its part of the safety formula."""
@@ -22,14 +22,14 @@ Extra = tuple[int, str]
 class Library:
     """A team's certified profiles, in the order found."""
 
-    def __init__(self, board: Board, settings: ShieldSettings) -> None:
-        self.board, self.settings = board, settings
+    def __init__(self, safety_game: SafetyGame, settings: ShieldSettings) -> None:
+        self.safety_game, self.settings = safety_game, settings
         self.profiles: list[Profile] = []
-        self._goal = board.goal(settings.goal)
+        self._goal = safety_game.goal(settings.goal)
         self._names: dict[bytes, str] = {}  # by behaviour
 
     def add(self, promised: Obligations, solution: Solution) -> None:
-        settings, view, name = self.settings, self.board.view, obligations.name_of(promised)
+        settings, view, name = self.settings, self.safety_game.view, obligations.name_of(promised)
         aim = self._goal if settings.rectangles == "goal" else None
         plan = Plan.of(solution, aim, joint=settings.kind == "joint")
         compared = plan.reached if settings.duplicates == "reachable" else solution.winning
@@ -50,7 +50,7 @@ class Library:
     def search(self, base: Obligations) -> SearchSummary:
         """Try the safety formula alone, then with one extra obligation, then two, and so on."""
         formulas = obligations.together(base)
-        first = self.board.realize(formulas)
+        first = self.safety_game.realize(formulas)
         self.add(base, first)
         extras, complete = self._useful_extras(first.product)
         had_goal = self._leaves_goal(first)
@@ -66,7 +66,7 @@ class Library:
                     return SearchSummary(len(extras), tried, unknown, exhaustive=False)
                 tried += 1
                 try:
-                    solution = solve(self.board.product([*formulas, *(f for _, f in chosen)]))
+                    solution = solve(self.safety_game.product([*formulas, *(f for _, f in chosen)]))
                 except TooLargeError:
                     unknown += 1
                     continue
@@ -82,13 +82,13 @@ class Library:
     def _useful_extras(self, safe_play: Product) -> tuple[list[Extra], bool]:
         """Those that forbid something which the safety formula allows, and differ in what they
         forbid; and whether the limit left none out."""
-        known, limit = self.board.arena.labels, self.settings.max_candidates
-        lists = alphabets(self.board.view.env, self.settings)
-        self.board.require_atoms(self.settings.alphabet)
+        known, limit = self.safety_game.arena.labels, self.settings.max_candidates
+        lists = alphabets(self.safety_game.view.env, self.settings)
+        self.safety_game.require_atoms(self.settings.alphabet)
         offered = candidates([[a for a in atoms if a in known] for atoms in lists], self.settings)
         distinct: dict[bytes, Extra] = {}
         for extra in itertools.islice(offered, limit):
-            moves = self.board.watch(extra[1]).moves[:, safe_play.states]
+            moves = self.safety_game.monitor_table(extra[1]).moves[:, safe_play.states]
             rejects = moves == REJECTED
             if rejects[~rejects.all(axis=1)].any():
                 distinct.setdefault(moves.tobytes(), extra)

@@ -6,35 +6,38 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxmarl_ltl._batching import for_each
-from jaxmarl_ltl.models.sparse import ModelError
-from jaxmarl_ltl.shields.abstractions import Abstraction, Exact, view_of, whole_platoon
-from jaxmarl_ltl.shields.board import Board
+from jaxmarl_ltl._core.batching import for_each
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.shields.exact import Exact, View
+from jaxmarl_ltl.shields.monitor_tables import REJECTED, MonitorTable
 from jaxmarl_ltl.shields.obligations import Obligations
-from jaxmarl_ltl.shields.plans import Plan
+from jaxmarl_ltl.shields.plans import Plan, permissiveness
 from jaxmarl_ltl.shields.product import Product
 from jaxmarl_ltl.shields.profile import Profile
+from jaxmarl_ltl.shields.safety_game import SafetyGame
 from jaxmarl_ltl.shields.settings import ShieldSettings
 from jaxmarl_ltl.shields.solver import Solution
-from jaxmarl_ltl.shields.watch import REJECTED, Watch
+from jaxmarl_ltl.shields.views import view_of
 
-_REPORTED_STATES = 50_000  # of a whole platoon, which is enumerated only for the report
+_REPORTED_STATES = 50_000  # of the whole team, which is enumerated only for the report
 
 
 def factorised_profile(
-    views: Sequence[Abstraction], own: Obligations, settings: ShieldSettings
+    views: Sequence[View], own: Obligations, settings: ShieldSettings
 ) -> Profile:
-    boards = {view: Board(view) for view in views}
-    solutions = [boards[view_of(views, i)].realize(formulas, i) for i, formulas in enumerate(own)]
+    safety_games = {view: SafetyGame(view) for view in views}
+    solutions = [
+        safety_games[view_of(views, i)].realize(formulas, i) for i, formulas in enumerate(own)
+    ]
     controllers = [
         Plan.of(solution).controller({agent: view_of(views, agent).seats.index(agent)})
         for agent, solution in enumerate(solutions)
     ]
     reachable = best_return = None
-    with contextlib.suppress(ModelError):
-        whole = views[0] if len(views) == 1 else whole_platoon(views[0].env, _REPORTED_STATES)
+    with contextlib.suppress(UserError):
+        whole = views[0] if len(views) == 1 else Exact(views[0].env, _REPORTED_STATES)
         plan = _all_obeying(whole, views, solutions)
-        reachable = plan.reaches(Board(whole).goal(settings.goal))
+        reachable = plan.reaches(SafetyGame(whole).goal(settings.goal))
         best_return = plan.best_return(whole.env.horizon)
     return Profile(
         own,
@@ -48,29 +51,30 @@ def factorised_profile(
 
 def _permissiveness(solution: Solution) -> float:
     product = solution.product
-    nodes = solution.winning & ~product.ended
-    legal = product.arena.legal[product.states[nodes], solution.agent]
-    return float((solution.safe[nodes].sum(axis=1) / legal.sum(axis=1)).mean())
+    legal = product.arena.legal[product.states, solution.agent]
+    return permissiveness(solution.safe, legal, solution.winning & ~product.ended)
 
 
-def _all_obeying(
-    whole: Abstraction, views: Sequence[Abstraction], solutions: Sequence[Solution]
-) -> Plan:
+def _all_obeying(whole: View, views: Sequence[View], solutions: Sequence[Solution]) -> Plan:
     """Every agent's masks at once, on a model of the whole team."""
-    arena, watches, tables = whole.arena(), [], []
+    arena, monitor_tables, tables = whole.arena(), [], []
     for agent, solution in enumerate(solutions):
         product, seen_as = solution.product, _seen_as(whole, view_of(views, agent))
-        table = np.zeros((*product.watch.moves.shape, arena.num_actions), bool)
+        table = np.zeros((*product.monitor_table.moves.shape, arena.num_actions), bool)
         table[product.monitors, product.states] = solution.safe
-        watches.append(Watch(np.where(seen_as < 0, REJECTED, product.watch.moves[:, seen_as])))
+        monitor_tables.append(
+            MonitorTable(np.where(seen_as < 0, REJECTED, product.monitor_table.moves[:, seen_as]))
+        )
         tables.append(table[:, seen_as])
-    product = Product.explore(arena, Watch.all_of(watches, len(arena)), whole.max_states)
-    monitors = np.array(product.watch.members)[product.monitors].T
+    product = Product.explore(
+        arena, MonitorTable.all_of(monitor_tables, len(arena)), whole.max_states
+    )
+    monitors = np.array(product.monitor_table.members)[product.monitors].T
     each = [table[own, product.states] for table, own in zip(tables, monitors, strict=True)]
     return Plan(product, np.stack(each, axis=1))
 
 
-def _seen_as(whole: Abstraction, view: Abstraction) -> np.ndarray:
+def _seen_as(whole: View, view: View) -> np.ndarray:
     """For each state of the whole, the view's, or -1."""
     if view == whole:
         return np.arange(len(whole.arena()))

@@ -8,9 +8,9 @@ from jaxmarl_ltl.games import Game, SpecPair
 from jaxmarl_ltl.logic import compile_formula, reread
 from jaxmarl_ltl.logic.formula import TEMPORAL, Op
 from jaxmarl_ltl.models import GameModel, ModelError
-from jaxmarl_ltl.models.game_product import Watched, product_of
+from jaxmarl_ltl.models.game_product import MonitoredGame, product_of
 from jaxmarl_ltl.models.search import occupied_after
-from jaxmarl_ltl.shields.abstractions import Exact
+from jaxmarl_ltl.shields.exact import Exact
 from jaxmarl_ltl.shields.obligations import conjuncts
 from jaxmarl_ltl.shields.shield import Shield
 
@@ -51,7 +51,9 @@ def _lost(game: Game) -> list[SpecPair]:
 def _unreached(game: Game, shield: Shield, model: GameModel) -> list[SpecPair]:
     lost, views = dict(enumerate(game.specs)), (None,) * game.num_agents
     for profile in shield.distinct_profiles:
-        product = product_of(Watched(game, views, None, profile, shield.kind == "joint"), model)
+        product = product_of(
+            MonitoredGame(game, views, None, profile, shield.kind == "joint"), model
+        )
         last = occupied_after(product.model, game.env.horizon)
         for i, spec in list(lost.items()):
             wanted = product.verdicts[f"agent {i}"] == spec.maximises

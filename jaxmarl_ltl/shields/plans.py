@@ -8,15 +8,22 @@ import numpy as np
 from jaxtyping import Bool
 from scipy.sparse import csr_array
 
-from jaxmarl_ltl._words import distinct_rows
+from jaxmarl_ltl._core.joint_actions import all_combinations
+from jaxmarl_ltl._core.words import distinct_rows
 from jaxmarl_ltl.shields.controller import Controller
 from jaxmarl_ltl.shields.product import Allowed, Product
-from jaxmarl_ltl.shields.rectangles import choose_rectangles, combinations
+from jaxmarl_ltl.shields.rectangles import choose_rectangles
 from jaxmarl_ltl.shields.solver import Solution
 
 Goal = Bool[np.ndarray, "states"] | None
 
 _LONGEST_HORIZON = 10_000
+
+
+def permissiveness(masks: np.ndarray, legal: np.ndarray, nodes: Bool[np.ndarray, "nodes"]) -> float:
+    """The mean share of an agent's legal actions that its mask has, over these nodes."""
+    shares = masks[nodes].sum(axis=-1) / legal[nodes].sum(axis=-1)
+    return float(shares.mean()) if shares.size else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +50,7 @@ class Plan:
 
     @cached_property
     def allowed(self) -> Allowed:
-        return combinations(self.each) if self.joint is None else self.joint
+        return all_combinations(self.each) if self.joint is None else self.joint
 
     @cached_property
     def reached(self) -> Bool[np.ndarray, "nodes"]:
@@ -54,34 +61,31 @@ class Plan:
         return None if goal is None else self.product.can_reach(goal, self.allowed)
 
     def permissiveness(self, nodes: Bool[np.ndarray, "nodes"]) -> float:
-        """The mean share of an agent's legal actions that its mask has, over these nodes."""
-        nodes = nodes & ~self.product.ended
-        legal = self.product.arena.legal[self.product.states[nodes]]
-        shares = self.each[nodes].sum(axis=2) / legal.sum(axis=2)
-        return float(shares.mean()) if shares.size else 0.0
+        legal = self.product.arena.legal[self.product.states]
+        return permissiveness(self.each, legal, nodes & ~self.product.ended)
 
     def best_return(self, horizon: int) -> float | None:
         """The most that the team can expect, if one player who sees everything acts for it."""
-        product, stakes = self.product, self.product.arena.stakes
-        if stakes is None or horizon > _LONGEST_HORIZON:
+        product, payoffs = self.product, self.product.arena.payoffs
+        if payoffs is None or horizon > _LONGEST_HORIZON:
             return None
         nodes, actions = np.nonzero(self.allowed & self.reached[:, None])
         chosen = product.states[nodes], actions
-        targets, rewards = product.targets[nodes, actions], stakes.team_rewards[:, *chosen]
+        targets, rewards = product.targets[nodes, actions], payoffs.team_rewards[:, *chosen]
         rows = np.arange(len(nodes) + 1) * targets.shape[1]
         shape = len(nodes), len(product)
-        moves = csr_array((stakes.chances[chosen].ravel(), targets.ravel(), rows), shape)
+        moves = csr_array((payoffs.chances[chosen].ravel(), targets.ravel(), rows), shape)
         moves.eliminate_zeros()
 
         choosers, firsts = np.unique(nodes, return_index=True)
         values = np.zeros(len(product))
         for step in reversed(range(horizon)):
-            period = 0 if stakes.periods is None else stakes.periods[step]
+            period = 0 if payoffs.periods is None else payoffs.periods[step]
             best = np.maximum.reduceat(rewards[period] + moves @ values, firsts)
             if not period and (best == values[choosers]).all():
                 break
             values[choosers] = best
-        return float(stakes.start_chances @ values[product.starts])
+        return float(payoffs.start_chances @ values[product.starts])
 
     def behaviour(self, nodes: Bool[np.ndarray, "nodes"]) -> bytes:
         """Equal for two plans only if they give the same masks after every history."""
@@ -92,14 +96,18 @@ class Plan:
         distinct = rows[order][np.append(True, np.diff(rows[order], axis=0).any(axis=1))]
         if np.diff(distinct[:, 0]).all():  # the monitors never matter
             return distinct.tobytes()
-        return rows.tobytes() + product.monitors[nodes].tobytes() + product.watch.moves.tobytes()
+        return (
+            rows.tobytes()
+            + product.monitors[nodes].tobytes()
+            + product.monitor_table.moves.tobytes()
+        )
 
     def controller(self, seats: dict[int, int]) -> Controller:
         """For the nodes that play reaches. `seats` maps agents to their places in the arena."""
         product = self.product
         sources, actions = np.nonzero(self.allowed & self.reached[:, None])
         before = 1 + product.monitors[sources, None]
-        arrivals = np.zeros((1 + len(product.watch.moves), len(product)), bool)
+        arrivals = np.zeros((1 + len(product.monitor_table.moves), len(product)), bool)
         arrivals[0, product.starts] = arrivals[before, product.targets[sources, actions]] = True
         memory, nodes = np.nonzero(arrivals)
 

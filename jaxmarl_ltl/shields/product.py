@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from jaxmarl_ltl.models.sparse import pointers
 from jaxmarl_ltl.shields.arena import Arena, TooLargeError, check_size
-from jaxmarl_ltl.shields.watch import REJECTED, Watch
+from jaxmarl_ltl.shields.monitor_tables import REJECTED, MonitorTable
 
 Allowed = Bool[np.ndarray, "nodes joint_actions"]
 FAR = np.iinfo(np.int32).max
@@ -23,19 +23,19 @@ class Product:
     """
 
     arena: Arena
-    watch: Watch
+    monitor_table: MonitorTable
     states: Int[np.ndarray, "nodes"]
     monitors: Int[np.ndarray, "nodes"]
     targets: Int[np.ndarray, "nodes joint_actions branches"]
     starts: Int[np.ndarray, "starts"]
 
     @classmethod
-    def explore(cls, arena: Arena, watch: Watch, max_nodes: int = FAR) -> "Product":
-        size, lost = len(arena), watch.moves.size
+    def explore(cls, arena: Arena, monitor_table: MonitorTable, max_nodes: int = FAR) -> "Product":
+        size, lost = len(arena), monitor_table.moves.size
         # The extra column catches NOT_OFFERED, which is -1.
-        arrival = np.full((len(watch.moves), size + 1), lost, np.int32)
+        arrival = np.full((len(monitor_table.moves), size + 1), lost, np.int32)
         arrival[:, :-1] = np.where(
-            watch.moves == REJECTED, lost, watch.moves * size + np.arange(size)
+            monitor_table.moves == REJECTED, lost, monitor_table.moves * size + np.arange(size)
         )
 
         def after(codes: np.ndarray) -> np.ndarray:
@@ -52,7 +52,9 @@ class Product:
                 )
             found = after(frontier)
         codes, numbers = np.flatnonzero(seen[:-1]), np.cumsum(seen, dtype=np.int32) - 1
-        return cls(arena, watch, codes % size, codes // size, numbers[after(codes)], numbers[first])
+        return cls(
+            arena, monitor_table, codes % size, codes // size, numbers[after(codes)], numbers[first]
+        )
 
     def __len__(self) -> int:
         return len(self.states)

@@ -6,8 +6,7 @@ import math
 import numpy as np
 from jaxtyping import Bool
 
-from jaxmarl_ltl.models.game_model import joint_actions
-from jaxmarl_ltl.models.state_table import distinct_rows
+from jaxmarl_ltl._core.words import distinct_rows
 
 Rectangle = tuple[tuple[int, ...], ...]
 """Each agent's actions, ascending."""
@@ -33,12 +32,6 @@ def choose_rectangles(
         for agent, side in enumerate(chosen):
             mask[agent, list(side)] = True
     return masks[groups]
-
-
-def combinations(masks: Bool[np.ndarray, "nodes agents actions"]) -> np.ndarray:
-    """The joint actions of each rectangle."""
-    parts = joint_actions(*masks.shape[1:])
-    return functools.reduce(np.logical_and, (masks[:, i, own] for i, own in enumerate(parts.T)))
 
 
 @functools.lru_cache(maxsize=2**16)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from jaxmarl_ltl._settings import Between, Count, Settings
+from jaxmarl_ltl._core.settings import Between, Count, Settings
 
 Kind = Literal["factorised", "joint", "contract"]
 
@@ -29,7 +29,7 @@ class ShieldSettings(Settings):
     kind: Literal[Kind, None] = None
     goal: tuple[str, ...] = ()
     rectangles: Literal["goal", "largest"] = "goal"
-    abstraction: Literal["auto", "exact", "pairwise", "projection", "relative"] = "auto"
+    abstraction: str = "auto"
     factorised: tuple[str, ...] = ()
     profiles: tuple[tuple[str, ...], ...] = ()
     entailment: Literal["logical", "model"] = "logical"
@@ -42,3 +42,7 @@ class ShieldSettings(Settings):
     max_profiles: Count = 64
     duplicates: Literal["reachable", "winning"] = "reachable"
     max_states: Count = 500_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "abstraction", self.abstraction.lower())

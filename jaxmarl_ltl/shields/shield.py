@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,19 +14,19 @@ from jaxtyping import Array, Float, Int
 
 from jaxmarl_ltl.envs import Environment, Outcome
 from jaxmarl_ltl.envs.caching import remembered
-from jaxmarl_ltl.envs.cooking_zoo import CookingZoo
-from jaxmarl_ltl.envs.fingerprints import has_rules_of
+from jaxmarl_ltl.envs.labellers import labeller_of
 from jaxmarl_ltl.envs.state_keys import Identity
 from jaxmarl_ltl.errors import check_format, located
 from jaxmarl_ltl.games.masks import Masks, MaskSource
-from jaxmarl_ltl.shields.abstractions import Abstraction, Exact, abstractions
 from jaxmarl_ltl.shields.checker import CertificateError, check_controllers
 from jaxmarl_ltl.shields.controller import Controller
+from jaxmarl_ltl.shields.exact import Exact, View
 from jaxmarl_ltl.shields.look_ahead import LookAhead
 from jaxmarl_ltl.shields.obligations import atoms_of, conjuncts, monitor, not_entailed, together
 from jaxmarl_ltl.shields.profile import Profile, SearchSummary
 from jaxmarl_ltl.shields.settings import ShieldSettings
 from jaxmarl_ltl.shields.tables import TableMasks
+from jaxmarl_ltl.shields.views import offering, views_of
 
 FORMAT = 2
 _IGNORED_IN_FORMAT_1 = ("timeout", "terminal", "stochastic_termination")
@@ -67,14 +67,12 @@ class Shield(MaskSource):
 
     @cached_property
     def looks_ahead(self) -> bool:
-        return has_rules_of(self.env, CookingZoo)
+        return bool(offering(self.env, "stand_in"))
 
     @cached_property
-    def views(self) -> Sequence[Abstraction]:
+    def views(self) -> Sequence[View]:
         promised = (formula for p in self.profiles for formula in together(p.obligations))
-        return abstractions(
-            self.env, self.settings, atoms_of([*self.safety, *promised]), self.identity
-        )
+        return views_of(self.env, self.settings, atoms_of([*self.safety, *promised]), self.identity)
 
     @property
     def best_return(self) -> float | None:
@@ -201,7 +199,7 @@ class Shield(MaskSource):
     def _source(self) -> MaskSource:
         if self.looks_ahead:
             promises = [profile.obligations for profile in self.profiles]
-            return LookAhead(cast(CookingZoo, self.env), promises, self.kind == "joint")
+            return LookAhead(self.env, promises, self.kind == "joint")
         assert self.keys is not None
         return TableMasks(self.views, self.keys, [self._controllers(p) for p in self.profiles])
 
@@ -222,6 +220,8 @@ def _identity(fields: Mapping[str, Any], env: Environment) -> Identity | None:
 @remembered(64)
 def _check_fits(shield: Shield, env: Environment, safety: tuple[str, ...]) -> None:
     own = shield.env
+    if labeller_of(own)[1] is None:  # further atoms change no rule
+        env = labeller_of(env)[0]
     if type(env) is not type(own):
         raise CertificateError(f"The shield is for {type(own).__name__}, not {type(env).__name__}.")
     if (rules := env.with_view_of(own)) != own:

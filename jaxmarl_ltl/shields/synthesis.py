@@ -12,9 +12,8 @@ from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.errors import UserError, located
 from jaxmarl_ltl.games.safety import safety_formulas
 from jaxmarl_ltl.logic import parse_formula
-from jaxmarl_ltl.shields.abstractions import Exact
-from jaxmarl_ltl.shields.board import Board
 from jaxmarl_ltl.shields.contracts import Library
+from jaxmarl_ltl.shields.exact import Exact
 from jaxmarl_ltl.shields.factorised import factorised_profile
 from jaxmarl_ltl.shields.obligations import (
     Obligations,
@@ -25,8 +24,10 @@ from jaxmarl_ltl.shields.obligations import (
     together,
 )
 from jaxmarl_ltl.shields.profile import Profile
+from jaxmarl_ltl.shields.safety_game import SafetyGame
 from jaxmarl_ltl.shields.settings import ShieldSettings
 from jaxmarl_ltl.shields.shield import Shield
+from jaxmarl_ltl.shields.trial import try_out
 
 
 @remembered(16)
@@ -44,8 +45,11 @@ def solve_shield(env: Environment, safety: tuple[str, ...], settings: ShieldSett
     if not shield.looks_ahead:
         shield = _tabulated(shield, promises)
     elif settings.abstraction != "auto":
-        raise UserError("CookingZoo's shield looks ahead, and has no 'abstraction' to choose.")
+        raise UserError(
+            f"{type(env).__name__}'s shield looks ahead, and has no 'abstraction' to choose."
+        )
     shield.verify()
+    try_out(shield)
     return shield
 
 
@@ -75,12 +79,12 @@ def _tabulated(draft: Shield, promises: Sequence[Obligations]) -> Shield:
     if settings.kind == "factorised":
         profiles = [factorised_profile(views, promises[0], settings)]
     else:
-        library = Library(Board(views[0]), settings)
+        library = Library(SafetyGame(views[0]), settings)
         if settings.kind == "contract" and not settings.profiles:
             search = library.search(promises[0])
         else:
             for promised in promises:
-                library.add(promised, library.board.realize(together(promised)))
+                library.add(promised, library.safety_game.realize(together(promised)))
         profiles = library.profiles
 
     arena = views[0].arena()

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.envs import Outcome
 from jaxmarl_ltl.games.masks import Masks, MaskSource
 from jaxmarl_ltl.models.game_model import start_labels
 from jaxmarl_ltl.models.state_index import find_key
-from jaxmarl_ltl.shields.abstractions import Abstraction, view_of
 from jaxmarl_ltl.shields.controller import Controller
+from jaxmarl_ltl.shields.exact import View
+from jaxmarl_ltl.shields.views import view_of
 
 Memory = Int[Array, "controllers"]
 
@@ -24,7 +25,7 @@ class TableMasks(MaskSource):
 
     def __init__(
         self,
-        views: Sequence[Abstraction],
+        views: Sequence[View],
         keys: np.ndarray,
         profiles: Sequence[Sequence[Controller]],
     ) -> None:

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from jaxmarl_ltl._core import locks, storage
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
 from jaxmarl_ltl.errors import UserError, check_format
-from jaxmarl_ltl.experiments import locks, runs, storage
-from jaxmarl_ltl.experiments.runs import Run, load_run
+from jaxmarl_ltl.runs import folders
+from jaxmarl_ltl.runs.run import Run, load_run
 
 FORMAT = 1
 _RECORD_FORMAT = 2
 MANIFEST = "study.json"
-Setback = Literal["failed", "unrealizable"]
-Status = Literal["missing", "unfinished", "finished"] | Setback
+FailureKind = Literal["failed", "unrealizable"]
+Status = Literal["missing", "unfinished", "finished"] | FailureKind
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,11 @@ class Cell:
     def status(self) -> Status:
         """A shield that does not exist is a result, "unrealizable", and not a failure."""
         needed = self.nash_report is None or (self.path / self.nash_report).is_file()
-        if needed and runs.is_finished(self.path):
+        if needed and folders.is_finished(self.path):
             return "finished"
         if self._record.is_file():
             return "unrealizable" if self._recorded("status") == "unrealizable" else "failed"
-        return "unfinished" if (self.path / runs.MANIFEST).is_file() else "missing"
+        return "unfinished" if (self.path / folders.MANIFEST).is_file() else "missing"
 
     @property
     def error(self) -> str | None:
@@ -47,7 +48,7 @@ class Cell:
     @property
     def run(self) -> Run | None:
         """Once it is trained and evaluated."""
-        return load_run(self.path) if runs.is_finished(self.path) else None
+        return load_run(self.path) if folders.is_finished(self.path) else None
 
     def is_settled_under(self, env: Environment) -> bool:
         """Finished, or unrealizable under these very rules."""
@@ -68,8 +69,12 @@ class Cell:
             return str(fields[key])
 
 
-def record_setback(
-    cell: Cell, status: Setback, error: str, traceback: str | None, rules: Fingerprint | None = None
+def record_failure(
+    cell: Cell,
+    status: FailureKind,
+    error: str,
+    traceback: str | None,
+    rules: Fingerprint | None = None,
 ) -> None:
     cell.path.parent.mkdir(parents=True, exist_ok=True)
     fields: dict[str, Any] = {
@@ -82,7 +87,7 @@ def record_setback(
     storage.write_json(cell._record, fields)
 
 
-def clear_setback(cell: Cell) -> None:
+def clear_failure(cell: Cell) -> None:
     cell._record.unlink(missing_ok=True)
 
 

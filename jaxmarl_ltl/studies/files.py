@@ -8,21 +8,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from jaxmarl_ltl._data import shipped_folder
-from jaxmarl_ltl._settings import Settings, convert
-from jaxmarl_ltl.errors import UserError, located, resolve_name
-from jaxmarl_ltl.experiments import equilibria, own_envs
-from jaxmarl_ltl.experiments.driver import chosen_seeds
-from jaxmarl_ltl.experiments.equilibria import SearchSettings
-from jaxmarl_ltl.experiments.task import Task
-from jaxmarl_ltl.experiments.task_files import is_only_in, is_path, is_read_by, load_task
-from jaxmarl_ltl.experiments.toml_files import check_format, flattened, read_toml, table
+from jaxmarl_ltl._core.data import shipped_folder
+from jaxmarl_ltl._core.settings import Settings, convert
+from jaxmarl_ltl.errors import UserError, check_format, located, resolve_name
 from jaxmarl_ltl.games import Game
-from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.learners.settings import BANDIT_SETTINGS
+from jaxmarl_ltl.runs import nashconv
+from jaxmarl_ltl.runs.driver import chosen_seeds
+from jaxmarl_ltl.runs.nashconv import SearchSettings
 from jaxmarl_ltl.studies.rankings import RankSettings
+from jaxmarl_ltl.tasks import own_envs
+from jaxmarl_ltl.tasks.files import is_path, load_task
+from jaxmarl_ltl.tasks.layers import is_only_in, is_read_by
+from jaxmarl_ltl.tasks.parts import algorithm_name, algorithm_named
+from jaxmarl_ltl.tasks.task import Task
+from jaxmarl_ltl.tasks.toml_files import flattened, read_toml, table
 
-FORMAT = 1
+FORMAT = 2
 Analysis = Literal["nashconv", "rank"]
 _WHOLE_STUDY = ("format", "description", "analyses", "nashconv", "rank", "groups")
 
@@ -38,7 +40,7 @@ class Group(Settings):
     set: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
-class Plan(NamedTuple):
+class CellSettings(NamedTuple):
     task: Task
     algorithm: str
     seeds: tuple[int, ...]
@@ -53,7 +55,7 @@ class Deviations(NamedTuple):
 class Study:
     name: str
     description: str
-    plans: tuple[Plan, ...]
+    plans: tuple[CellSettings, ...]
     nashconv: Deviations | None
     rank: RankSettings | None
 
@@ -112,10 +114,10 @@ def _groups(document: Mapping[str, Any], changes: Mapping[str, Any]) -> Iterator
         yield group
 
 
-def _plans(group: Group, folder: Path) -> Iterator[Plan]:
+def _plans(group: Group, folder: Path) -> Iterator[CellSettings]:
     with located("'algorithms'"):
-        algorithms = [resolve_name("algorithm", name, ALGORITHMS) for name in group.algorithms]
-    shares = {name: _read_by(name, group.set) for name in algorithms}
+        algorithms = [algorithm_name(name, folder) for name in group.algorithms]
+    shares = {name: _read_by(name, group.set, algorithms) for name in algorithms}
     idle = group.set.keys() - set().union(*shares.values())
     if idle:
         raise UserError(f"'{min(idle)}' is set, and none of {', '.join(algorithms)} reads it.")
@@ -125,30 +127,30 @@ def _plans(group: Group, folder: Path) -> Iterator[Plan]:
             if own_envs.is_class_name(name):
                 own_envs.import_environment(name, folder)
             source = folder / Path(name).expanduser() if is_path(name) else name
-            task = load_task(source, group.preset, shares[algorithm], algorithm)
+            task = load_task(source, group.preset, shares[algorithm], algorithm, folder)
             # Finds an unknown atom now, without the wait for a shield.
             Game(task.parameters, task.specs, task.game, safety=task.objective.safety)
-        yield Plan(task, algorithm, seeds)
+        yield CellSettings(task, algorithm, seeds)
 
 
-def _read_by(algorithm: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _read_by(algorithm: str, settings: Mapping[str, Any], others: list[str]) -> dict[str, Any]:
     named = next((settings[k] for k in ("shield", "shield.kind", "kind") if k in settings), None)
-    shield = ALGORITHMS[algorithm].shield or named
+    shield = algorithm_named(algorithm).shield or named
 
     def applies(key: str) -> bool:
         if key.rpartition(".")[2] in BANDIT_SETTINGS and str(shield).lower() != "contract":
             return False
-        return is_read_by(algorithm, key) and bool(shield or not is_only_in("shield", key))
+        return is_read_by(algorithm, key, others) and bool(shield or not is_only_in("shield", key))
 
     return {key: value for key, value in settings.items() if applies(key)}
 
 
-def _deviations(given: dict[str, Any], plans: tuple[Plan, ...]) -> Deviations:
+def _deviations(given: dict[str, Any], plans: tuple[CellSettings, ...]) -> Deviations:
     overrides = flattened("set", given.pop("set", {}))
     overrides |= {key: given.pop(key) for key in ("steps", "episodes") if key in given}
     for key in given:
         resolve_name("key", key, [*SearchSettings.names(), "steps", "episodes", "set"])
     search = SearchSettings.from_mapping(given)
     for task, algorithm, _ in plans:
-        equilibria.attacking_tasks(task, algorithm, search, overrides)
+        nashconv.attacking_tasks(task, algorithm, search, overrides)
     return Deviations(search, overrides)

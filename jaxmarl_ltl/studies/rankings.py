@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxmarl_ltl._settings import Count, NonNegative, Seed, Settings
-from jaxmarl_ltl.errors import UserError, resolve_name
-from jaxmarl_ltl.evaluation import CrossPlay, cross_play
-from jaxmarl_ltl.evaluation.alpharank import MAX_PROFILES, Population
-from jaxmarl_ltl.evaluation.crossplay import EPISODES
-from jaxmarl_ltl.experiments import locks, storage
-from jaxmarl_ltl.experiments.tables import shared_game
-from jaxmarl_ltl.experiments.toml_files import check_format
-from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl._core import locks, storage
+from jaxmarl_ltl._core.settings import Count, NonNegative, Seed, Settings
+from jaxmarl_ltl.equilibria.alpharank import MAX_PROFILES, Population
+from jaxmarl_ltl.equilibria.crossplay import EPISODES, CrossPlay, cross_play
+from jaxmarl_ltl.errors import UserError, check_format
+from jaxmarl_ltl.runs.tables import shared_game
 from jaxmarl_ltl.studies.results import SeedResult, TaskResults, training_settings
+from jaxmarl_ltl.tasks.parts import algorithm_name
 
 FORMAT = 1
 FOLDER = "rankings"
@@ -36,7 +34,7 @@ class RankSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        names = tuple(resolve_name("algorithm", name, ALGORITHMS) for name in self.algorithms)
+        names = tuple(x if ":" in x else algorithm_name(x) for x in self.algorithms)
         object.__setattr__(self, "algorithms", names)
 
 
@@ -54,12 +52,12 @@ class Ranking:
 
 def entrants(task: TaskResults, settings: RankSettings) -> Entrants:
     """The algorithms, or the seeds of a lone one. Empty if there is nothing to rank."""
-    wanted = settings.algorithms or ALGORITHMS
+    wanted = settings.algorithms or [own.run.algorithm for own in task.variants]
     chosen = {own.label: own.seeds for own in task.variants if own.run.algorithm in wanted}
     if len(chosen) == 1:
         [(label, seeds)] = chosen.items()
         chosen = {f"{label}:{own.seed}": (own,) for own in seeds}
-    return chosen if len(chosen) > 1 and not task.game.is_safety_task else {}
+    return chosen if len(chosen) > 1 and task.game.specs else {}
 
 
 def size(entered: Entrants) -> tuple[int, int]:
@@ -150,7 +148,11 @@ def _read(path: Path) -> Ranking:
 def _fingerprint(entered: Entrants) -> str:
     members = {
         name: [training_settings(seeds[0].run), [own.seed for own in seeds]]
-        + [own.run.rules.rules + own.run.rules.view for own in seeds if own.run.rules]
+        + [
+            own.run.plan.rules.rules + own.run.plan.rules.view
+            for own in seeds
+            if own.run.plan.rules
+        ]
         for name, seeds in entered.items()
     }
     return storage.fingerprint(members)[:12]

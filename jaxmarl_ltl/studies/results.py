@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from jaxmarl_ltl._core import storage
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
 from jaxmarl_ltl.errors import UserError, check_format
-from jaxmarl_ltl.experiments import equilibria, runs, storage
-from jaxmarl_ltl.experiments.runs import Run
-from jaxmarl_ltl.experiments.tables import game_rules
 from jaxmarl_ltl.games import Game
+from jaxmarl_ltl.runs import folders, nashconv
+from jaxmarl_ltl.runs.plan import read_plan
+from jaxmarl_ltl.runs.run import Run
+from jaxmarl_ltl.runs.tables import game_rules
 from jaxmarl_ltl.studies import cells
 
 T = TypeVar("T")
@@ -84,9 +86,9 @@ class Results:
     studies: tuple[Path, ...]
 
 
-def gather(folders: Sequence[str | os.PathLike[str]]) -> Results:
+def gather(paths: Sequence[str | os.PathLike[str]]) -> Results:
     """Every run and study in or below the folders. A run that cannot be read becomes a gap."""
-    roots = [Path(folder).expanduser() for folder in folders]
+    roots = [Path(folder).expanduser() for folder in paths]
     if absent := [root for root in roots if not root.is_dir()]:
         raise UserError(f"There is no folder {absent[0]}.")
     studies = {path: cells.read_manifest(path) for path in _holding(cells.MANIFEST, roots)}
@@ -99,11 +101,11 @@ def gather(folders: Sequence[str | os.PathLike[str]]) -> Results:
 
     seeds: list[SeedResult] = []
     order = {path: number for number, path in enumerate(planned)}
-    found = _holding(runs.MANIFEST, roots)
+    found = _holding(folders.MANIFEST, roots)
     for path in sorted(found, key=lambda path: order.get(path.resolve(), len(order))):
         try:
-            run = runs.read_manifest(path)
-            if runs.is_finished(run):
+            run = Run(read_plan(path))
+            if run.plan.is_finished:
                 seeds += _seed_results(run)
             elif path.resolve() not in planned:
                 gaps.append(Gap(run.task.name, run.algorithm, "unfinished", "", path))
@@ -119,7 +121,7 @@ def gather(folders: Sequence[str | os.PathLike[str]]) -> Results:
 
 def training_settings(run: Run) -> dict[str, Any]:
     """What decides how a seed trains."""
-    everything = runs.identity(run.task, run.algorithm, (), run.env_version)
+    everything = run.plan.identity
     return {k: v for k, v in everything.items() if k != "seeds" and not k.startswith("evaluation.")}
 
 
@@ -137,7 +139,7 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 def _seed_results(run: Run) -> list[SeedResult]:
     evaluation, curves, exploits = run.evaluation, run.curves, _exploitabilities(run.path)
-    with storage.reading(run.path / runs.CURVES):
+    with storage.reading(run.path / folders.CURVES):
         return [
             SeedResult(
                 run,
@@ -158,7 +160,7 @@ def _exploitabilities(folder: Path) -> dict[int, Exploitability]:
     for path in sorted(folder.glob("nash_report*.json")):
         report = storage.read_json(path)
         with storage.reading(path):
-            check_format(report["format"], equilibria.FORMAT)
+            check_format(report["format"], nashconv.FORMAT)
             for entry in report["seeds"]:
                 figures = float(entry["nashconv"]), float(entry["lower"]), float(entry["upper"])
                 lists = tuple(entry["best_response"]), tuple(entry["warnings"])
@@ -181,6 +183,7 @@ def _variants(seeds: Sequence[SeedResult]) -> tuple[Variant, ...]:
     for named in _grouped(seeds, lambda own: own.run.algorithm):
         alike = _grouped(named, lambda own: json.dumps(training_settings(own.run), default=str))
         alike = [same for own in alike for same in _by_rules(own, views=True)]
+        alike = [same for own in alike for same in _by_parts(own)]
         telling = [{"preset": same[0].run.task.preset or "none"} for same in alike]
         if len({own["preset"] for own in telling}) < len(alike):
             telling = _told_apart(alike, training_settings, "view")
@@ -195,11 +198,20 @@ def _by_rules(seeds: Sequence[SeedResult], views: bool) -> list[list[SeedResult]
     """Runs without a fingerprint join the others only if those all had the same rules."""
     groups: dict[Fingerprint, list[SeedResult]] = {}
     for own in seeds:
-        if rules := own.run.rules:
+        if rules := own.run.plan.rules:
             known = next((other for other in groups if other.matches(rules, views)), rules)
             groups.setdefault(known, []).append(own)
-    unknown = [own for own in seeds if own.run.rules is None]
+    unknown = [own for own in seeds if own.run.plan.rules is None]
     return [list(seeds)] if len(groups) < 2 else list(filter(None, [unknown, *groups.values()]))
+
+
+def _by_parts(seeds: Sequence[SeedResult]) -> list[list[SeedResult]]:
+    known = [parts for own in seeds if (parts := own.run.plan.parts)]
+
+    def first_alike(own: SeedResult) -> int:
+        return next((i for i, parts in enumerate(known) if parts.matches(own.run.plan.parts)), 0)
+
+    return _grouped(seeds, first_alike)
 
 
 def _told_apart(
@@ -209,7 +221,7 @@ def _told_apart(
     found = [settings(group[0].run) for group in groups]
     if len({json.dumps(own, default=str) for own in found}) == len(found):
         return found
-    marks = (getattr(group[0].run.rules, digest, "unknown")[:7] for group in groups)
+    marks = (getattr(group[0].run.plan.rules, digest, "unknown")[:7] for group in groups)
     return [{digest: mark} | own for mark, own in zip(marks, found, strict=True)]
 
 

@@ -10,15 +10,18 @@ from typing import Any
 
 import jax
 
+from jaxmarl_ltl._core import locks
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.experiments import equilibria, locks, runs, storage
-from jaxmarl_ltl.experiments.driver import complete_runs, plan_run
-from jaxmarl_ltl.experiments.training import Observer, Recording
+from jaxmarl_ltl.runs import folders, nashconv
+from jaxmarl_ltl.runs.driver import complete_runs, plan_run
+from jaxmarl_ltl.runs.observer import Observer
+from jaxmarl_ltl.runs.run import load_run
+from jaxmarl_ltl.runs.saving import Recording
 from jaxmarl_ltl.shields import UnrealizableError
 from jaxmarl_ltl.studies import cells, rankings
 from jaxmarl_ltl.studies.cells import Cell
-from jaxmarl_ltl.studies.files import Plan, Study, read_study
+from jaxmarl_ltl.studies.files import CellSettings, Study, read_study
 from jaxmarl_ltl.studies.rankings import Ranking, RankSettings
 from jaxmarl_ltl.studies.results import gather
 
@@ -53,10 +56,10 @@ def run_study(
     given = {"tasks": tasks, "algorithms": algorithms, "seeds": seeds, "preset": preset}
     changes: dict[str, Any] = {**given, "analyses": analyses, "set": settings}
     read = read_study(study, {key: value for key, value in changes.items() if value is not None})
-    return conduct(read, out, shard, dry_run, Recording(resume=True), Observer())
+    return complete_study(read, out, shard, dry_run, Recording(resume=True), Observer())
 
 
-def conduct(
+def complete_study(
     study: Study,
     out: str | os.PathLike[str] | None,
     shard: str | None,
@@ -83,10 +86,10 @@ def conduct(
     return StudyResult(folder, mine, ranked)
 
 
-def _cell(study: Study, plan: Plan, folder: Path) -> Cell:
-    report = equilibria.file_name(*study.nashconv) if study.nashconv and plan.task.specs else None
+def _cell(study: Study, plan: CellSettings, folder: Path) -> Cell:
+    report = nashconv.file_name(*study.nashconv) if study.nashconv and plan.task.specs else None
     return Cell(
-        plan.task.name, plan.algorithm, plan.seeds, runs.default_folder(*plan, folder), report
+        plan.task.name, plan.algorithm, plan.seeds, folders.default_folder(*plan, folder), report
     )
 
 
@@ -100,28 +103,28 @@ def _share(shard: str | None) -> slice:
 
 
 def _attempt(
-    cell: Cell, plan: Plan, study: Study, recording: Recording, observer: Observer
+    cell: Cell, plan: CellSettings, study: Study, recording: Recording, observer: Observer
 ) -> None:
-    cells.clear_setback(cell)
+    cells.clear_failure(cell)
     try:
-        if not runs.is_finished(cell.path):
-            run = plan_run(*plan, 0, cell.path, recording, fit_device=False)
-            complete_runs([run], recording, observer)
+        if not folders.is_finished(cell.path):
+            planned = plan_run(*plan, 0, cell.path, recording, fit_device=False)
+            complete_runs([planned], recording, observer)
         if study.nashconv and cell.nash_report:
             with locks.sole_writer(cell.path):
-                run = runs.load_run(cell.path)
-                report = equilibria.of_run(run, *study.nashconv, observer)
-                storage.write_json(cell.path / cell.nash_report, run.facts() | report.to_json())
+                run = load_run(cell.path)
+                report = nashconv.of_run(run, *study.nashconv, observer)
+                nashconv.save(run, report, cell.nash_report)
     except locks.Busy:
         observer.stage("Left to the process that is working on it")
     except UnrealizableError as error:
         rules = Fingerprint.of(plan.task.parameters)
-        cells.record_setback(cell, "unrealizable", str(error), None, rules)
+        cells.record_failure(cell, "unrealizable", str(error), None, rules)
         observer.stage("No such shield exists")
     except Exception as error:  # a user's environment or the device may raise anything
         explained = isinstance(error, UserError)
         message = str(error) if explained else f"{type(error).__name__}: {error}"
-        cells.record_setback(cell, "failed", message, None if explained else traceback.format_exc())
+        cells.record_failure(cell, "failed", message, None if explained else traceback.format_exc())
         observer.stage(f"Failed: {message}")
     finally:
         jax.clear_caches()  # no two cells share a program, and hundreds would fill the memory
@@ -132,7 +135,7 @@ def _rank(
 ) -> dict[str, Ranking]:
     """Whichever shard ends a task's last cell ranks that task."""
     waiting = {cell.task for cell in planned if cell.status in ("missing", "unfinished")}
-    ready = [c.path for c in planned if c.task not in waiting and runs.is_finished(c.path)]
+    ready = [c.path for c in planned if c.task not in waiting and folders.is_finished(c.path)]
     ranked = {}
     for task in gather(ready).tasks if ready else ():
         if not (entrants := rankings.entrants(task, settings)):

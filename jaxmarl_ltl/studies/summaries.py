@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmarl_ltl.evaluation.performance import Performance
 from jaxmarl_ltl.studies.rankings import Ranking
 from jaxmarl_ltl.studies.results import Gap, Results, SeedResult, TaskResults, Variant
 
@@ -84,7 +85,7 @@ def settings(task: TaskResults) -> Table:
             "evaluation episodes": min(own.result.episodes for own in variant.seeds),
             "preset": facts["preset"],
             "observation": facts["observation"],
-            "reward": None if task.game.is_safety_task else facts["reward_mode"],
+            "reward": facts["reward_mode"] if task.game.specs else None,
             "exploring starts": facts["exploring_starts"] or None,
         }
 
@@ -124,7 +125,7 @@ def satisfaction(task: TaskResults) -> Table:
 
 def safety(task: TaskResults) -> Table:
     def row(label: str, results: Sequence[Any]) -> Row:
-        returns = [own.team_return for own in results if task.game.is_safety_task]
+        returns = [own.team_return for own in results if isinstance(own, Performance)]
         return {
             "algorithm": label,
             "shield": None,
@@ -144,7 +145,7 @@ def safety(task: TaskResults) -> Table:
     rows = []
     for variant in task.variants:
         shield, seeds = variant.run.shield, variant.seeds
-        best = shield.best_return if shield and task.game.is_safety_task else None
+        best = shield.best_return if shield and not task.game.specs else None
         violations = _mean(own.training_violations for own in seeds)
         rows.append(
             row(variant.label, [own.result for own in seeds])
@@ -201,7 +202,7 @@ def main_tables(task: TaskResults, ranked: Ranking | None) -> list[Table]:
 
 
 def _headline(variant: Variant) -> str:
-    if variant.run.game.is_safety_task:
+    if not variant.run.game.specs:
         return f"{_mean(own.result.team_return for own in variant.seeds):z,.2f}"
     means = np.mean([own.result.satisfaction for own in variant.seeds], axis=0)
     return ", ".join(f"{mean:.3f}" for mean in means)
@@ -242,7 +243,7 @@ def _seed_rows(label: str, own: SeedResult) -> list[Row]:
     place: Row = {"algorithm": label, "seed": str(own.seed)}
     whole: Row = {"episodes": result.episodes, "unsafe episodes": result.violations}
     whole["violations in training"] = own.training_violations
-    if own.run.game.is_safety_task:
+    if isinstance(result, Performance):
         figures = {"team return": result.team_return, "standard error": result.team_return_error}
         return [place | figures | whole]
     return [

@@ -112,15 +112,18 @@ class _Painter:
 
         others = list(moment.atoms)
         for i, agent in enumerate(game.agents):
-            automaton, state, prefix = game.automata[i], moment.monitors[i], f"{agent}_"
-            status, colour = _STATUS[automaton.accepting[state], ended or automaton.sinks[state]]
-            own = [a for a in moment.atoms if a.startswith(prefix) or a in automaton.atoms]
+            prefix, read, aside = f"{agent}_", tuple[str, ...](), ("", _FAINT)
+            if game.specs:
+                automaton, state = game.automata[i], moment.monitors[i]
+                status, colour = _STATUS[
+                    automaton.accepting[state], ended or automaton.sinks[state]
+                ]
+                read, aside = automaton.atoms, (f"q{state} {status}", colour)
+            own = [atom for atom in moment.atoms if atom.startswith(prefix) or atom in read]
             others = [atom for atom in others if atom not in own]
             blocked = [] if moment.blocked is None else np.flatnonzero(moment.blocked[i]).tolist()
             yield [
-                _Text(
-                    agent, swatch=agent, aside=(f"q{state} {status}" if game.specs else "", colour)
-                ),
+                _Text(agent, swatch=agent, aside=aside),
                 *_wrapped(game.specs[i].formula if game.specs and not common else "", _FAINT),
                 *_wrapped(" ".join(atom.removeprefix(prefix) for atom in own), _EVENT),
                 *_wrapped(f"blocked actions: {str(blocked)[1:-1]}" * bool(blocked), _FAILED),

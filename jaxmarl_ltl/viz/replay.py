@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxmarl_ltl._random import Stream, stream_key
+from jaxmarl_ltl._core.random import Stream, stream_key
 from jaxmarl_ltl.envs.registry import name_of
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
@@ -77,12 +77,12 @@ def record(
 
 def policy_players(game: Game, profile: Sequence[Policy]) -> Players:
     match, act = Match.of(game, profile), jax.jit(Match.act)
-    minds: Any = None
+    memories: Any = None
 
     def players(state: GameState, key: PRNGKeyArray) -> Array:
-        nonlocal minds
+        nonlocal memories
         keys = jax.random.split(key, len(profile))
-        actions, minds = act(match, state, minds or match.begin(state), keys)
+        actions, memories = act(match, state, memories or match.begin(state), keys)
         return actions
 
     return players

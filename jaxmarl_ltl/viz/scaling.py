@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from jaxmarl_ltl.experiments.speeds import YARDSTICK, Measurement
+from jaxmarl_ltl.bench.speeds import YARDSTICK, Measurement
 
 _COLUMNS = 4
 

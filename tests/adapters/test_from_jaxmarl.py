@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl._optional import import_jaxmarl
+from jaxmarl_ltl._core.optional import import_jaxmarl
 
 KEY = jax.random.key(0)
 JAXMARL = import_jaxmarl()

@@ -8,7 +8,7 @@ import jaxmarl_ltl as jl
 from jaxmarl_ltl import models
 from tests.models.oracles import build, storm_values
 
-STORED_RUN = str(Path(__file__).parents[1] / "experiments/format_1")
+STORED_RUN = str(Path(__file__).parents[1] / "runs/format_1")
 
 
 @pytest.fixture

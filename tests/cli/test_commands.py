@@ -198,7 +198,7 @@ def test_compare_exits_1_on_a_difference(cli, monkeypatch):
 def test_render_a_task_and_a_run(cli, tmp_path):
     command = ["render", "stag_hunt", "--policy", "scripted", "--set", "max_moves=4", "--json"]
     first, second = (json.loads(cli(*command, "--steps", steps).out) for steps in ("9", "2"))
-    stored = Path(__file__).parents[1] / "experiments/format_1"
+    stored = Path(__file__).parents[1] / "runs/format_1"
     of_run = json.loads(cli("render", str(stored), "--out", "run.gif", "--json").out)
 
     assert (first["steps"], len(first["satisfied"]), second["satisfied"]) == (4, 2, None)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxmarl_ltl.cli.progress import ProgressBar
-from jaxmarl_ltl.learners.loop import CurvePoint
+from jaxmarl_ltl.training.loop import CurvePoint
 
 NO_EPISODE = [np.nan, np.nan]
 
@@ -23,7 +23,7 @@ NO_EPISODE = [np.nan, np.nan]
 )
 def test_a_line_averages_over_seeds_and_never_over_agents(capsys, safety, points, ending):
     bar = ProgressBar()
-    game = SimpleNamespace(is_safety_task=safety)
+    game = SimpleNamespace(specs=() if safety else ["an objective"])
     bar.began(SimpleNamespace(env_steps=len(points), game=game, batch_growth=1))
     for steps, values in enumerate(map(np.array, points), start=1):
         bar.trained(CurvePoint(steps, {"satisfaction": values, "return": values}))

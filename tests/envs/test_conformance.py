@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxmarl_ltl as jl
+from jaxmarl_ltl._core.random import uniforms
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
 
@@ -80,7 +81,7 @@ differs_under_vmap.def_vmap(lambda size, batched, step: (step + 1, True))
         (with_start(choices=jnp.zeros(2, jnp.int8)), "different types"),
         (with_start(choices=jnp.full(2, -1)), "traced again"),
         (reuses_its_key(jax.random.uniform), "reuses a key"),
-        (reuses_its_key(lambda key: jl._random.uniforms(key, (1,))[0]), "reuses a key"),
+        (reuses_its_key(lambda key: uniforms(key, (1,))[0]), "reuses a key"),
         (noise_with_support([0, 1], [1.0, 0.0]), "outside its support"),
         (noise_with_support([0, 1], [0.2, 0.8]), "frequencies differ"),
         (noise_with_support([0, 1], [0.5, 0.6]), "not normalised"),

@@ -7,7 +7,7 @@ import pytest
 import jaxmarl_ltl as jl
 from jaxmarl_ltl.envs.meanings import explain_atoms
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
-from jaxmarl_ltl.experiments.task_files import load_task, shipped_tasks
+from jaxmarl_ltl.tasks.files import load_task, shipped_tasks
 
 PAGES = runpy.run_path(Path(__file__).parents[2] / "scripts/write_env_pages.py")
 

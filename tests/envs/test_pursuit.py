@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
+from jaxmarl_ltl._core.random import pick, uniforms
 from tests.helpers import shaped, true_atoms, verdicts
 
 KEY = jax.random.key(0)
@@ -127,7 +128,7 @@ def random_play(agents, episodes=20_000):
     def step(carry):
         key, state, progress, _ = carry
         key, step_key = jax.random.split(key)
-        actions = jl._random.pick(jl._random.uniforms(key, (agents,)), 5)
+        actions = pick(uniforms(key, (agents,)), 5)
         state, outcome = env.step(step_key, state, actions)
         return key, state, monitors.step(progress, outcome.labels), outcome.done
 

@@ -102,7 +102,7 @@ def test_the_ending_is_kept_and_the_next_episode_is_fresh():
     assert (last.done, last.truncated, last.terminated, last.discount) == (True, True, False, 0)
     assert last.final_obs.view[0].tolist() == [0, 1, 0, 1, 0]
     assert last.final_obs.clock.tolist() == [[1], [1]]
-    assert game.monitors.accepting(last.final_monitor_state).all()
+    assert game.objectives.monitors.accepting(last.final_monitor_state).all()
     assert last.final_global_state.view.any()
     for name in ("obs", "mask", "global_state", "monitor_state"):
         jax.tree.map(np.testing.assert_array_equal, getattr(last, name), getattr(fresh, name))

@@ -57,7 +57,7 @@ def test_an_objective_that_play_cannot_affect_gets_a_warning(formula, message):
 
 
 def test_shaping_must_fit_the_environment_and_the_comparator():
-    with pytest.raises(jl.UserError, match="player_0_matched_coin_collected"):
+    with pytest.raises(jl.UserError, match="Unknown handcrafted reward 'own_coin_first'"):
         jl.make("stag_hunt", reward_mode="handcrafted", handcrafted="own_coin_first")
     with pytest.raises(jl.UserError, match="cannot serve"):
         jl.make("stag_hunt", reward_mode="handcrafted", comparator="<=")

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl import _batching
-from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._core import batching
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
-from jaxmarl_ltl.learners.descent import minibatches, select
 from jaxmarl_ltl.learners.learner import Budget
-from jaxmarl_ltl.learners.loop import Trainer
+from jaxmarl_ltl.learners.minibatches import minibatches, select
+from jaxmarl_ltl.training.loop import Trainer
+from jaxmarl_ltl.training.members import Seeds
 from tests.learners.test_ppo import SMALL, stag_hunt
 from tests.learners.tiny import KEY, differs, specs, train_seeds
 
@@ -58,7 +59,7 @@ def test_divergence_stops_training():
 
 def test_the_rate_reaches_zero_at_the_end_of_the_budget_and_stays():
     learner = jl.IPPO(stag_hunt(), SMALL, 4 * 256)
-    rates = learner.learning_rate(jnp.arange(6))
+    rates = SMALL.rate_after(learner.budget.spent(jnp.arange(6)))
     np.testing.assert_allclose(rates, [0.01, 0.0075, 0.005, 0.0025, 0, 0], atol=1e-9)
 
 
@@ -89,7 +90,7 @@ def test_an_empty_mask_stops_training():
 
 def test_the_program_needs_no_more_memory_for_a_longer_budget():
     settings = jl.QSettings(hidden=(), anneal=False)
-    short, long = (Trainer(jl.IQL(stag_hunt(), settings, n), [0]) for n in (10**4, 10**12))
+    short, long = (Trainer(Seeds(jl.IQL(stag_hunt(), settings, n), [0])) for n in (10**4, 10**12))
     assert short.shapes == long.shapes
     assert long.peak_bytes == pytest.approx(short.peak_bytes, rel=0.01)
 
@@ -121,7 +122,7 @@ def test_the_fifteen_names():
 def test_training_exports_for_cuda_and_tpu_without_callbacks_lapack_or_float64(
     task, name, settings, monkeypatch
 ):
-    monkeypatch.setattr(_batching, "branches_are_cheap", lambda: False)  # as on an accelerator
+    monkeypatch.setattr(batching, "branches_are_cheap", lambda: False)  # as on an accelerator
     learner = jl.make_learner(task, name, **settings)
 
     def train_and_act(key):

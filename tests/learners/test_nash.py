@@ -8,10 +8,9 @@ import pytest
 import jaxmarl_ltl as jl
 from jaxmarl_ltl import models
 from jaxmarl_ltl.learners import NashSettings
-from jaxmarl_ltl.learners.algorithms import settle_representation
-from jaxmarl_ltl.learners.nash_network import NetworkNashQ
-from jaxmarl_ltl.learners.nash_table import TableNashQ, _Moves, _payoffs
-from jaxmarl_ltl.learners.stage_games import solve_stage_game
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners.nash.stage_games import solve_stage_game
+from jaxmarl_ltl.learners.nash.table import TableNashQ, _Moves, _payoffs
 from jaxmarl_ltl.models.state_index import find_key
 from tests.learners.test_q_learning import SMALL, q_values
 from tests.learners.tiny import NATIVE, Endless, HareOnly, Pennies, specs, state_at, trained
@@ -107,7 +106,11 @@ def table(learner, state, **where):
     return _payoffs(learner._rows, state.params, seen)
 
 
-@pytest.mark.parametrize("kind", [TableNashQ, NetworkNashQ])
+def network_nash_q(game, settings, steps):
+    return ALGORITHMS["nashq"].build(game, settings, NashSettings(representation="network"), steps)
+
+
+@pytest.mark.parametrize("kind", [TableNashQ, network_nash_q])
 def test_nash_q_finds_the_mixed_equilibrium_and_its_value(kind):
     game = jl.Game(Pennies(max_moves=2), specs("G mirrored"), NATIVE)
     learner = kind(game, jl.QSettings(**vars(SMALL) | {"q_lambda": 0}), 15_000)
@@ -166,7 +169,12 @@ def test_targets_that_hit_one_entry_are_averaged(settings, expected):
 
 @pytest.mark.parametrize(("task", "expected"), [("stag_hunt", "table"), ("coins", "network")])
 def test_auto_takes_a_table_where_one_fits(task, expected):
-    assert settle_representation(jl.make(task), NashSettings()).representation == expected
+    assert (
+        ALGORITHMS["nashq"]
+        .settled(jl.make(task), {"nashq": NashSettings()}, ())["nashq"]
+        .representation
+        == expected
+    )
 
 
 @pytest.mark.parametrize("count", [1, 2, 37])

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.games.rollout import collect
-from jaxmarl_ltl.learners.heads import OptimisticHead
+from jaxmarl_ltl.networks.heads import OptimisticHead
 from tests.learners.tiny import (
     KEY,
     NATIVE,
@@ -36,7 +36,7 @@ def satisfaction(learner, state):
 
 
 def critic(learner, state, **where):
-    return outputs(learner, learner._critic, state.params["critic"], **where)
+    return outputs(learner, learner.critics, state.params["critic"], **where)
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["separate", "shared"])
@@ -90,13 +90,13 @@ def test_an_interruption_bootstraps_from_the_final_observation():
     @jax.jit
     def advantages_and_errors(key):
         state = learner.init(key)
-        act = functools.partial(learner._act, state.params)
+        act = functools.partial(learner.explore, state.params)
         _, window, _ = collect(game, act, state.episodes, key, 8)
         final, first = (
-            learner._critic.apply(state.params["critic"], None, obs)[0][:, 0, 0, 0]
+            learner.critics.apply(state.params["critic"], None, obs)[0][:, 0, 0, 0]
             for obs in (window.result.final_obs, window.obs)
         )
-        samples, _ = learner._samples(state, window, key)
+        samples, _ = learner.samples(state, window, key)
         return samples.estimates.advantages[0, :, 0], 3 + final - first
 
     advantages, errors = advantages_and_errors(KEY)
@@ -140,8 +140,8 @@ def test_the_pr2_critic_learns_the_payoff_table_and_the_actor_follows_its_model(
     table = critic(learner, state)[0]
     np.testing.assert_allclose(table[:4], [3, 3, 0, 4], atol=0.05)
     stag = 2 if model == "fitted" else 4 / (1 + np.exp(-4))
-    np.testing.assert_allclose(learner._judge.head.action_values(table), [3, stag], atol=0.1)
-    hare_logit, stag_logit = outputs(learner, learner._actor, state.params["actor"])[0]
+    np.testing.assert_allclose(learner.critic.head.action_values(table), [3, stag], atol=0.1)
+    hare_logit, stag_logit = outputs(learner, learner.actors, state.params["actor"])[0]
     assert (stag_logit > hare_logit) == (stag > 3)
 
 

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxmarl_ltl.learners import ppo_losses
-from jaxmarl_ltl.learners.networks import masked_log_softmax, neighbourhoods, orthogonal
+from jaxmarl_ltl.learners.ppo import losses
+from jaxmarl_ltl.networks.layers import masked_log_softmax, neighbourhoods, orthogonal
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ from jaxmarl_ltl.learners.networks import masked_log_softmax, neighbourhoods, or
 )
 @pytest.mark.parametrize("last_reward", [0.0, 8.0])
 def test_advantages_by_hand(middle_discount, middle_done, expected, last_reward):
-    advantages = ppo_losses.generalised_advantages(
+    advantages = losses.generalised_advantages(
         rewards=jnp.array([1.0, 1.0, last_reward]),
         values=jnp.array([0.5, 2.0, 1.0]),
         next_values=jnp.array([2.0, 4.0, 2.0]),
@@ -34,16 +34,16 @@ def test_v_trace_by_hand():
     zeros, ones = jnp.zeros(3), jnp.ones(3)
     steps = jnp.array([1.0, 2.0, 4.0]), zeros, zeros, ones, zeros > 0, 0.5
 
-    corrected = ppo_losses.generalised_advantages(*steps, importance=jnp.array([0.1, 0.5, 0.25]))
+    corrected = losses.generalised_advantages(*steps, importance=jnp.array([0.1, 0.5, 0.25]))
 
     np.testing.assert_allclose(corrected, [1 + 0.5 * 0.5 * 2.5, 2 + 0.5 * 0.25 * 4, 4])
-    np.testing.assert_allclose(ppo_losses.generalised_advantages(*steps, ones), [3, 4, 4])
+    np.testing.assert_allclose(losses.generalised_advantages(*steps, ones), [3, 4, 4])
 
 
 def test_samples_without_weight_change_no_loss():
     ratios, advantages, weights = jnp.array([[2.0, 0.5, 9.0], [7.0, 3.0, 1e3], [1.0, 1.0, 0.0]])
-    assert ppo_losses.policy_loss(ratios, advantages, 0.2, weights) == pytest.approx(-0.2, abs=1e-6)
-    assert ppo_losses.policy_loss(ratios, advantages, 0.2, 0 * weights) == 0
+    assert losses.policy_loss(ratios, advantages, 0.2, weights) == pytest.approx(-0.2, abs=1e-6)
+    assert losses.policy_loss(ratios, advantages, 0.2, 0 * weights) == 0
 
 
 @pytest.mark.parametrize(
@@ -56,20 +56,20 @@ def test_samples_without_weight_change_no_loss():
 )
 def test_policy_loss(ratios, expected):
     advantages = jnp.array([7.0, 3.0])  # standardised: +1 and -1
-    assert ppo_losses.policy_loss(jnp.array(ratios), advantages, 0.2) == pytest.approx(
+    assert losses.policy_loss(jnp.array(ratios), advantages, 0.2) == pytest.approx(
         expected, abs=1e-6
     )
 
 
 def test_value_loss_takes_the_worse_error():
     values, old, targets = jnp.array([1.0, -1.0]), jnp.zeros(2), jnp.ones(2)
-    assert ppo_losses.value_loss(values, old, targets, 0.2) == pytest.approx((0.8**2 + 2**2) / 4)
+    assert losses.value_loss(values, old, targets, 0.2) == pytest.approx((0.8**2 + 2**2) / 4)
 
 
 @pytest.mark.parametrize(("mask", "expected"), [([1, 0, 0], 0.0), ([1, 1, 0], np.log(2))])
 def test_masks_leave_entropy_and_gradients_finite(mask, expected):
     def entropy(logits):
-        return ppo_losses.entropy(masked_log_softmax(logits, jnp.array(mask, bool)))
+        return losses.entropy(masked_log_softmax(logits, jnp.array(mask, bool)))
 
     value, gradient = jax.value_and_grad(entropy)(jnp.array([-5.0, -5.0, 80.0]))
 

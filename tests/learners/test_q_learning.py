@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl.learners import q_targets
 from jaxmarl_ltl.learners.experience import Experience
-from jaxmarl_ltl.learners.heads import FittedHead, Head, OptimisticHead
 from jaxmarl_ltl.learners.learner import Budget
-from jaxmarl_ltl.learners.replay import Replay
+from jaxmarl_ltl.learners.q import targets
+from jaxmarl_ltl.learners.q.replay import Replay
+from jaxmarl_ltl.networks.heads import FittedHead, Head, OptimisticHead
 from tests.learners.tiny import (
     KEY,
     NATIVE,
@@ -42,7 +42,7 @@ def small(**changes):
 
 
 def q_values(learner, state, **where):
-    return outputs(learner, learner._networks, state.params, **where)
+    return outputs(learner, learner.networks, state.params, **where)
 
 
 def experience(steps, streams=1, **fields):
@@ -90,7 +90,7 @@ def test_a_frozen_agent_stays_greedy_and_the_fitted_model_predicts_it():
 
     assert not agent_differs((start.params, start.optimiser), (state.params, state.optimiser), 1)
     assert not metrics.losses["epsilon"][:, 1].any()
-    mine, theirs = learner._head.action_values(q_values(learner, state))
+    mine, theirs = learner.values.head.action_values(q_values(learner, state))
     np.testing.assert_allclose(mine, [3, 4 * theirs.argmax()], atol=0.03)
 
 
@@ -141,7 +141,7 @@ def test_targets_by_hand(changes, relabelled, ends, expected):
     next_q = jnp.array([[-9.0, 4.0], [-9.0, 8.0]])[:, None, None] * jnp.ones((2, 1, 2, 2))
     greedy = jnp.broadcast_to(jnp.array([0.0, 1.0]), next_q.shape)  # so action 0 explores
 
-    targets = learner._targets(batch, greedy, next_q, jnp.array([relabelled]))
+    targets = learner.values.targets(batch, greedy, next_q, jnp.array([relabelled]))
 
     np.testing.assert_allclose(targets[:, 0, 0], [expected, 6])
 
@@ -152,7 +152,8 @@ def test_targets_stay_in_the_range_of_verdicts(mode, limits):
     next_q = jnp.array([[[[-5.0, 0], [5.0, 0]]]])
     first = jnp.array([[[[1.0, 0], [1.0, 0]]]])
     assert (
-        learner._targets(experience(1), first, next_q, jnp.zeros(1, bool))[0, 0].tolist() == limits
+        learner.values.targets(experience(1), first, next_q, jnp.zeros(1, bool))[0, 0].tolist()
+        == limits
     )
 
 
@@ -170,7 +171,9 @@ def test_who_chooses_the_next_action_and_that_it_is_allowed(pr2, expected, block
         bias = jnp.tile(jnp.repeat(jnp.array([*values, blocked_value, 0]), 5 if pr2 else 1), (2, 1))
         return {"params": {"Dense_0": {"bias": bias, "kernel": jnp.zeros((2, 3, bias.shape[1]))}}}
 
-    _, parts = jax.jit(learner._loss)(network(0, 9, 1), network(0, 1, 2), batch, jnp.zeros(1, bool))
+    _, parts = jax.jit(learner.updates.loss)(
+        network(0, 9, 1), network(0, 1, 2), batch, jnp.zeros(1, bool)
+    )
 
     np.testing.assert_allclose(parts["loss"], expected**2, rtol=1e-5)
 
@@ -179,7 +182,7 @@ def test_who_chooses_the_next_action_and_that_it_is_allowed(pr2, expected, block
 def test_exploration_never_takes_a_blocked_action_even_the_best(epsilon):
     mask = jnp.array([[False, True, True]])
     greedy = Head(1, 3).strategies(jnp.array([[9.0, -1.0, -1.0]]), mask)
-    explore = jax.vmap(lambda key: q_targets.explore(key, greedy, mask, jnp.full(1, epsilon)))
+    explore = jax.vmap(lambda key: targets.explore(key, greedy, mask, jnp.full(1, epsilon)))
 
     counts = np.bincount(jax.jit(explore)(jax.random.split(KEY, 4000))[:, 0], minlength=3)
 

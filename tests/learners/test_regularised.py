@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl.experiments.task_files import load_task, shipped_tasks
 from jaxmarl_ltl.games.rollout import collect, start_episodes
-from jaxmarl_ltl.learners.networks import masked_log_softmax
-from jaxmarl_ltl.learners.ppo_losses import entropy, log_barrier
+from jaxmarl_ltl.learners.ppo.losses import entropy, log_barrier
+from jaxmarl_ltl.networks.layers import masked_log_softmax
+from jaxmarl_ltl.tasks.files import load_task, shipped_tasks
 
 KEY = jax.random.key(0)
 
@@ -16,7 +16,7 @@ KEY = jax.random.key(0)
 def test_entropy_fades_geometrically_to_its_final_weight():
     settings = jl.PPOSettings(entropy_weight=0.1, final_entropy_weight=0.001)
     learner = jl.IPPO(jl.make("stag_hunt"), settings, 2 * 4096)
-    weights = learner.entropy_weight(jnp.arange(4))
+    weights = learner.settings.entropy_weight_after(learner.budget.spent(jnp.arange(4)))
     np.testing.assert_allclose(weights, [0.1, 0.01, 0.001, 0.001], rtol=1e-5)
 
 
@@ -45,7 +45,7 @@ def test_the_regulariser_is_what_the_loss_weighs(regulariser, bonus):
     [("objective", [0, 0.5, 1]), ("early", [-1, 0, 1]), ("handcrafted", [-50, 0, 50])],
 )
 def test_a_bounded_value_spans_what_the_rewards_can_sum_to(mode, values):
-    judge = jl.make_learner("stag_hunt", "ippo_reg", reward_mode=mode)._judge
+    judge = jl.make_learner("stag_hunt", "ippo_reg", reward_mode=mode).critic
     np.testing.assert_allclose(judge.predict(jnp.c_[[-50.0, 0, 50]], None), values, atol=1e-6)
 
 
@@ -88,7 +88,9 @@ def test_an_algorithms_defaults_yield_to_the_file_and_its_table_wins(tmp_path):
         'extends = "coins"\n[ppo]\nepochs = 3\nclip = 0.1\n'
         "[algorithms.IPPO_REG]\nppo = { clip = 0.3 }"
     )
-    regularised, plain = (load_task(path, algorithm=name).ppo for name in ("ippo_reg", "ippo"))
+    regularised, plain = (
+        load_task(path, algorithm=name).learning["ppo"] for name in ("ippo_reg", "ippo")
+    )
     assert (regularised.gae_lambda, regularised.epochs, regularised.clip) == (0.3, 3, 0.3)
     assert (plain.gae_lambda, plain.epochs, plain.clip) == (0.9, 3, 0.1)
     with pytest.raises(jl.UserError, match="Coins has no exploring starts"):

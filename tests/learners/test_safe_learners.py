@@ -12,9 +12,9 @@ import jaxmarl_ltl as jl
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
 from jaxmarl_ltl.games.rollout import Totals
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
-from jaxmarl_ltl.learners.constraints import next_multiplier
-from jaxmarl_ltl.learners.risk import violation_ahead
-from jaxmarl_ltl.learners.trust_region import conjugate_gradients, constrained_step
+from jaxmarl_ltl.learners.costs import next_multiplier
+from jaxmarl_ltl.learners.ppo.risk import violation_ahead
+from jaxmarl_ltl.learners.ppo.trust_region import conjugate_gradients, constrained_step
 from jaxmarl_ltl.shields import ShieldSettings, solve_shield
 from tests.learners.tiny import KEY, outputs, trained
 
@@ -63,7 +63,7 @@ def test_a_constrained_learner_gives_up_only_the_reward_that_is_unsafe(name, cha
     assert actions[:, 1].mean() > 0.9
     assert metrics.totals.violations[0] > 0
     if name == "lagrangian_iql":
-        _, _, cost = np.split(outputs(learner, learner._networks, state.params)[0], 3)
+        _, _, cost = np.split(outputs(learner, learner.networks, state.params)[0], 3)
         np.testing.assert_allclose(cost, [0, 1], atol=0.05)
 
 
@@ -96,8 +96,8 @@ def test_a_joint_shield_lets_the_centre_choose_what_no_rectangle_has():
 
 def test_mappos_critics_read_the_global_state_and_learn_each_agents_own_value():
     learner, state, _, actions = train("mappo", "G !both_stag", "contract")
-    seen, _ = learner._see_all(learner.game.reset(KEY)[0])
-    values, _ = learner._critic.apply(state.params["critic"], None, seen)
+    seen, _ = learner.see_all(learner.game.reset(KEY)[0])
+    values, _ = learner.critics.apply(state.params["critic"], None, seen)
 
     assert actions.mean(axis=0).tolist() == pytest.approx([1, 0], abs=0.05)
     np.testing.assert_allclose(values[:, 0], [1.25, 0], atol=0.05)
@@ -105,7 +105,7 @@ def test_mappos_critics_read_the_global_state_and_learn_each_agents_own_value():
 
 def test_pqn_sums_the_agents_values_to_the_teams_and_explores_within_the_masks():
     learner, state, metrics, actions = train("pqn_vdn", "G !both_stag", "contract")
-    q = outputs(learner, learner._networks, state.params)
+    q = outputs(learner, learner.networks, state.params)
 
     assert metrics.totals.violations.sum() == metrics.totals.shield.faults.sum() == 0
     assert (actions == [1, 0]).all()

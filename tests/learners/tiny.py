@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
-from jaxmarl_ltl.learners.loop import Trainer
+from jaxmarl_ltl.training.loop import Trainer
+from jaxmarl_ltl.training.members import Seeds
 
 KEY = jax.random.key(0)
 NATIVE = jl.GameOptions(reward_mode="handcrafted", clock=False)
@@ -69,7 +70,7 @@ def trained(learner, trainable=None, key=KEY):
 
 def train_seeds(learner, seeds):
     """The last state, and the curve."""
-    trainer, curve = Trainer(learner, seeds), []
+    trainer, curve = Trainer(Seeds(learner, seeds)), []
     for progress, _, point in trainer.run(trainer.start()):
         curve += [point] if point else []
         state = progress.state
@@ -92,7 +93,7 @@ def outputs(learner, team, params, **where):
     @jax.jit
     def read(params):
         obs = learner.game.observe(state_at(learner.game, **where))
-        inputs = getattr(learner, "_inputs", lambda obs: obs)(obs)
+        inputs = learner.values.inputs(obs) if isinstance(learner, jl.IQL) else obs
         return team.apply(params, team.blank_memory(), inputs)[0]
 
     return read(params)

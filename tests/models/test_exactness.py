@@ -59,8 +59,12 @@ def test_shields_of_random_games_hold_against_every_action_and_chance(seed):
             allowed = game.joint_mask(state)
             actions = jnp.array(JOINT)[jnp.where(allowed[choice[0]], choice[0], allowed.argmax())]
             moved = env.transition(state.env, actions, choice[1] == 1)
-            after, outcome = game.follow(game.obeying(state, actions), *moved)
-            return after, (outcome.done, game.violated(after) | after.shield.fault, outcome.rewards)
+            after, outcome = game.follow(state.playing(actions), *moved)
+            return after, (
+                outcome.done,
+                game.safety_monitor.violated(after.safety) | after.shield.fault,
+                outcome.rewards,
+            )
 
         start = game.begin(env.reset(jax.random.key(0)) | {"place": place})
         done, failed, rewards = jax.lax.scan(step, start, (joints, noises))[1]

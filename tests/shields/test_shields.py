@@ -12,8 +12,9 @@ from PIL import Image
 import jaxmarl_ltl as jl
 from jaxmarl_ltl import models
 from jaxmarl_ltl.games.masks import FAULT, MaskSource
-from jaxmarl_ltl.learners.loop import Trainer
 from jaxmarl_ltl.shields import solve_shield
+from jaxmarl_ltl.training.loop import Trainer
+from jaxmarl_ltl.training.members import Seeds
 from jaxmarl_ltl.viz.replay import policy_players, record
 from tests.learners.tiny import KEY
 
@@ -247,7 +248,7 @@ def test_a_fault_stops_training():
 
     game = dataclasses.replace(flatland("factorised"), env=Restless(), shield=Trusting())
     trainer = Trainer(
-        jl.IPPO(game, jl.PPOSettings(num_envs=2, rollout_steps=16, hidden=()), 32), [0]
+        Seeds(jl.IPPO(game, jl.PPOSettings(num_envs=2, rollout_steps=16, hidden=()), 32), [0])
     )
     with pytest.raises(jl.UserError, match="The shield faulted"):
         list(trainer.run(trainer.start()))

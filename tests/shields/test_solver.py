@@ -13,12 +13,12 @@ import jaxmarl_ltl as jl
 from jaxmarl_ltl.logic.implication import implies
 from jaxmarl_ltl.shields.arena import Arena, padded
 from jaxmarl_ltl.shields.checker import check_controllers
+from jaxmarl_ltl.shields.monitor_tables import MonitorTable
 from jaxmarl_ltl.shields.obligations import monitor, not_entailed
 from jaxmarl_ltl.shields.plans import Plan
 from jaxmarl_ltl.shields.product import Product
 from jaxmarl_ltl.shields.rectangles import choose_rectangles
 from jaxmarl_ltl.shields.solver import solve
-from jaxmarl_ltl.shields.watch import Watch
 
 CASES = {"flatland": 11, "car_platoon": 6, "pressure_plate": 8}
 
@@ -45,7 +45,9 @@ def recorded_watch(table, arena):
     letters = sum(arena.labels[atom].astype(int) << bit for bit, atom in enumerate(table["atoms"]))
     old = sorted(range(len(table["next"])), key=lambda q: q != table["initial"])
     new = np.append(np.argsort(old), -1)
-    return Watch(new[np.array(table["next"])[old]][:, letters + np.zeros(len(arena), int)]), old
+    return MonitorTable(
+        new[np.array(table["next"])[old]][:, letters + np.zeros(len(arena), int)]
+    ), old
 
 
 def bits(masks):
@@ -61,11 +63,11 @@ def test_recorded_games_are_solved_exactly(name, i):
     case = game["cases"][i]
     watches, numbers = zip(*(recorded_watch(m, arena) for m in case["monitors"]), strict=True)
 
-    product = Product.explore(arena, Watch.all_of(watches, len(arena)))
+    product = Product.explore(arena, MonitorTable.all_of(watches, len(arena)))
     solution = solve(product, case.get("agent"))
 
     rows = [
-        [s, *(old[q] for old, q in zip(numbers, product.watch.members[m], strict=True))]
+        [s, *(old[q] for old, q in zip(numbers, product.monitor_table.members[m], strict=True))]
         for s, m in zip(product.states.tolist(), product.monitors, strict=True)
     ]
     nodes = sorted(np.flatnonzero(solution.winning), key=rows.__getitem__)
@@ -149,7 +151,7 @@ class RandomGame:
 def test_random_games_agree_with_brute_force():
     verdicts = set()
     for game in map(RandomGame, range(150)):
-        product = Product.explore(game.arena, Watch.of(game.monitor, game.arena))
+        product = Product.explore(game.arena, MonitorTable.of(game.monitor, game.arena))
         nodes = list(zip(product.states.tolist(), product.monitors.tolist(), strict=True))
         for agent in (None, game.agents - 1):
             expected, solution = game.safe_choices(agent), solve(product, agent)
@@ -177,7 +179,7 @@ def check_losing_play(game, play):
 def test_the_checker_accepts_every_solution_and_rejects_every_added_bit():
     rejected = 0
     for game in map(RandomGame, range(60)):
-        solution = solve(Product.explore(game.arena, Watch.of(game.monitor, game.arena)))
+        solution = solve(Product.explore(game.arena, MonitorTable.of(game.monitor, game.arena)))
         if not solution.realizable:
             continue
         seats = range(game.agents)

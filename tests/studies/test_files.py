@@ -41,7 +41,10 @@ def test_each_algorithm_takes_the_settings_that_it_reads(write):
     assert [(p.task.parameters.horizon, p.algorithm, p.seeds) for p in plans] == [
         (horizon, algorithm, (0, 1)) for horizon in (20, 10) for algorithm in ("ippo", "iql")
     ]
-    assert [(p.task.ppo.epochs, p.task.q.q_lambda) for p in plans[:2]] == [(3, 0.7), (2, 0.5)]
+    assert [(p.task.learning["ppo"].epochs, p.task.learning["q"].q_lambda) for p in plans[:2]] == [
+        (3, 0.7),
+        (2, 0.5),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,7 @@ def test_spellings_give_the_same_study(write, text):
         ("[set]", 'analyses = ["rnak"]\n[set]', "'analyses' cannot be 'rnak'. Did you mean 'rank'"),
         ("[set]", "[[groups]]\nsteps = 5\n[set]", "Unknown key of a group 'steps'"),
         ("[set]", "[groups]\n[set]", r"written \[\[groups\]\]"),
-        ("[set]", "format = 2\n[set]", "format 2"),
+        ("[set]", "format = 3\n[set]", "format 3"),
         ('["ippo", "iql"]', "[]", "'algorithms' must name at least one"),
     ],
 )

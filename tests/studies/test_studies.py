@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl.experiments import driver, locks
-from jaxmarl_ltl.experiments.training import Observer, Recording
+from jaxmarl_ltl._core import locks
+from jaxmarl_ltl.runs import driver
+from jaxmarl_ltl.runs.observer import Observer
+from jaxmarl_ltl.runs.saving import Recording
 from jaxmarl_ltl.studies import rankings, runner
 from jaxmarl_ltl.studies.files import read_study
 from jaxmarl_ltl.studies.results import gather
@@ -88,7 +90,7 @@ def test_an_interrupted_cell_resumes_and_the_last_shard_ranks(study_file, finish
     shutil.rmtree(copy / "rankings")
     saving = Recording(resume=True, checkpoint_steps=512)
     with pytest.raises(KeyboardInterrupt):
-        runner.conduct(read_study(study_file), copy, None, False, saving, Impatient())
+        runner.complete_study(read_study(study_file), copy, None, False, saving, Impatient())
     assert jl.run_study(study_file, out=copy, shard="0/5").rankings == {}
     assert next((gap.algorithm, gap.status) for gap in gather([copy]).gaps) == (
         "hc_ippo",

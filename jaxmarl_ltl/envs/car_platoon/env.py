@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
-from jaxmarl_ltl._random import pick, uniforms
-from jaxmarl_ltl._settings import Between
+from jaxmarl_ltl._core.random import pick, uniforms
+from jaxmarl_ltl._core.settings import Between
+from jaxmarl_ltl.envs.abstractions import LocalModel
 from jaxmarl_ltl.envs.car_platoon import picture
-from jaxmarl_ltl.envs.car_platoon.glossary import MEANINGS
-from jaxmarl_ltl.envs.car_platoon.labeller import LOCAL_ALPHABET, Labeller
+from jaxmarl_ltl.envs.car_platoon.labeller import LOCAL_ALPHABET, MEANINGS, Labeller
 from jaxmarl_ltl.envs.car_platoon.rules import ACCELERATE, BRAKE, COAST, Road
 from jaxmarl_ltl.envs.car_platoon.state import FRONT, REAR, CarPlatoonState, LeadAction
 from jaxmarl_ltl.envs.protocol import NO_LIMIT, Box, Environment, Outcome
@@ -147,6 +147,36 @@ class CarPlatoon(Environment[CarPlatoonState, LeadAction]):
 
     def global_state(self, state: CarPlatoonState) -> Float[Array, "size"]:
         return jnp.hstack([state.velocities, state.gaps, state.damaged], dtype=jnp.float32)
+
+    @property
+    def model_edge(self) -> tuple[str, ...]:
+        """Gaps are unbounded, so a model stops where one leaves its limits."""
+        return tuple(f"{agent}_{atom}" for agent in self.agents for atom in ("crashed", "too_far"))
+
+    def local_model(self, agent: int) -> LocalModel:
+        """One follower and the car ahead, which may do anything: that is a platoon of two.
+
+        A crash further along would stop one of the two, so this holds only while every follower
+        is shielded.
+        """
+        pair = CarPlatoon.from_mapping(
+            {x: getattr(self, x) for x in CarPlatoon.names()} | {"n_cars": 2}
+        )
+        cars, gap = (slice(agent, agent + count) for count in (2, 1))
+
+        def project(state: CarPlatoonState) -> CarPlatoonState:
+            return CarPlatoonState(
+                velocities=state.velocities[cars],
+                gaps=state.gaps[gap],
+                damaged=state.damaged[cars],
+                follow_breach=state.follow_breach[gap],
+                lead_breach=jnp.zeros(1, bool),
+                step=state.step,
+            )
+
+        kept = (atom for atom in pair.atoms if "smooth_lead" not in atom)  # needs the gap behind
+        atoms = {atom: self.agents[agent] + atom.removeprefix("agent_0") for atom in kept}
+        return LocalModel("pairwise", pair, project, atoms)
 
     def frame(self, state: CarPlatoonState) -> UInt8[Array, "height width 3"]:
         return picture.frame(self.road, state)

@@ -1,13 +1,15 @@
 """What there is to see in Chemistry."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxmarl_ltl._batching import lookup, put
+from jaxmarl_ltl._core.batching import lookup, put
 from jaxmarl_ltl.envs import sprites
 from jaxmarl_ltl.envs.chemistry.reactions import EMPTY
 from jaxmarl_ltl.envs.chemistry.state import ChemistryState
@@ -16,9 +18,6 @@ from jaxmarl_ltl.envs.grid.beams import readiness
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE
 from jaxmarl_ltl.envs.grid.pictures import Art, Scene
 from jaxmarl_ltl.envs.grid.views import Plane
-
-if TYPE_CHECKING:
-    from jaxmarl_ltl.envs.chemistry.env import Chemistry
 
 # A compound's role, then its cycle unless that is the first. Together they identify it, in fewer
 # planes than one per compound, and what is learnt about one food carries over to the others.
@@ -56,39 +55,39 @@ _FIRST_CYCLE = (255, 115, 100)
 _CELL = "..####.. .#oooo#. #------# #------# #------# #------# .#----#. ..####.."  # facing north
 
 
+@dataclass(frozen=True)
 class ChemistryAppearance(Appearance[ChemistryState]):
     """Relative planes: other players, the traits of molecules, the map's border. A carried
     molecule hides the one beneath it. Status: readiness, then the traits of the molecule carried
     and of the one underfoot."""
 
-    def __init__(self, env: "Chemistry") -> None:
-        super().__init__(env.view, env.num_agents)
-        self.env, self.size = env, env.grid.size
+    compounds: Sequence[str]
+    swap_cooldown: int
 
     def features(self, state: ChemistryState) -> list[Any]:
-        ground, carried = jnp.split(state.compounds, [self.size])
+        ground, carried = jnp.split(state.compounds, [self.view.grid.size])
         uppermost = put(ground, jnp.where(carried == EMPTY, NOWHERE, state.cells), carried)
-        border = (self.env.grid.offset([-1, 1], [-1, 1]) == NOWHERE).any(axis=1)
+        border = (self.view.grid.offset([-1, 1], [-1, 1]) == NOWHERE).any(axis=1)
         return [*self._traits(uppermost), border]
 
     def status(self, state: ChemistryState) -> list[Array]:
-        held = state.compounds[self.size :], lookup(state.compounds, state.cells)
+        held = state.compounds[self.view.grid.size :], lookup(state.compounds, state.cells)
         return [self._readiness(state), *(jnp.stack(self._traits(c), axis=1) for c in held)]
 
     def fields(self, state: ChemistryState) -> dict[str, Plane | Scalar]:
-        ground, carried = jnp.split(state.compounds, [self.size])
-        kinds = len(self.env.compounds)
+        ground, carried = jnp.split(state.compounds, [self.view.grid.size])
+        kinds = len(self.compounds)
         return {
             "AVATAR_VESICLES": Plane(self.on_players(state, carried + 1), kinds),
             "COMPOUNDS": Plane(ground + 1, kinds),
             "READY_TO_IO": Scalar(self._readiness(state)),
-            "TERRAIN": Plane(np.ones(self.size, bool)),
+            "TERRAIN": Plane(np.ones(self.view.grid.size, bool)),
             "VESICLE": Scalar(carried, kinds - 1),
         }
 
     @cached_property
     def art(self) -> Art:
-        molecules = {name: _molecule(name) for name in self.env.compounds[1:]}
+        molecules = {name: _molecule(name) for name in self.compounds[1:]}
         return Art(
             tiles=[sprites.over(sprites.FLOOR, m) for m in [sprites.CLEAR, *molecules.values()]],
             avatars=sprites.avatars(self.players, _CELL),
@@ -97,16 +96,16 @@ class ChemistryAppearance(Appearance[ChemistryState]):
         )
 
     def scene(self, state: ChemistryState) -> Scene:
-        ground, carried = jnp.split(state.compounds, [self.size])
+        ground, carried = jnp.split(state.compounds, [self.view.grid.size])
         return Scene(ground + 1, np.arange(self.players), badges=carried)
 
     def _traits(self, compounds: Array) -> list[Bool[Array, "..."]]:
-        ids = list(enumerate(self.env.compounds))
+        ids = list(enumerate(self.compounds))
         sets = (sum(1 << i for i, name in ids if name in names) for names in _TRAITS.values())
         return [jnp.uint32(members) >> compounds & 1 == 1 for members in sets if members]
 
     def _readiness(self, state: ChemistryState) -> Array:
-        return readiness(state.cooldowns, self.env.swap_cooldown)
+        return readiness(state.cooldowns, self.swap_cooldown)
 
 
 def _molecule(name: str) -> sprites.Sprite:

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import lookup, put
-from jaxmarl_ltl._random import deal, pick, uniform_arrays
-from jaxmarl_ltl._settings import Probability
+from jaxmarl_ltl._core.batching import lookup, put
+from jaxmarl_ltl._core.random import deal, pick, uniform_arrays
+from jaxmarl_ltl._core.settings import Probability
 from jaxmarl_ltl.envs.chemistry import reactions
 from jaxmarl_ltl.envs.chemistry.appearance import ChemistryAppearance
-from jaxmarl_ltl.envs.chemistry.glossary import MEANINGS
 from jaxmarl_ltl.envs.chemistry.reactions import ACTIVATED, STABLE, SYMBOLS, VARIANTS, Reaction
 from jaxmarl_ltl.envs.chemistry.reactor import Reactor
 from jaxmarl_ltl.envs.chemistry.state import (
@@ -24,20 +23,26 @@ from jaxmarl_ltl.envs.chemistry.state import (
     ChemistryNoise,
     ChemistryState,
 )
-from jaxmarl_ltl.envs.grid.atoms import event_atoms, label_events
+from jaxmarl_ltl.envs.grid.atoms import event_atoms, event_meanings, label_events
 from jaxmarl_ltl.envs.grid.beams import trigger
-from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS
+from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS, LIFECYCLE_MEANINGS
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
 from jaxmarl_ltl.envs.grid.layouts import Layout, Rows, check_seats, shipped_rows
 from jaxmarl_ltl.envs.grid.moves import Move, turn, walk
-from jaxmarl_ltl.envs.grid.world import Gridworld, Players, Timer, settle_substrate
+from jaxmarl_ltl.envs.grid.substrate import Players, Substrate, Timer, settle_substrate
 from jaxmarl_ltl.envs.protocol import Outcome
 
 SWAP = len(Move)
+MEANINGS = {
+    **event_meanings(
+        {"food_metabolized": "was paid for a food", "xy_metabolized": "was paid for an x and a y"}
+    ),
+    **LIFECYCLE_MEANINGS,
+}
 
 
 @dataclass(frozen=True)
-class Chemistry(Gridworld[ChemistryState, ChemistryNoise]):
+class Chemistry(Substrate[ChemistryState, ChemistryNoise]):
     """Players carry one molecule each, and are paid when theirs is metabolised.
 
     Actions: the seven of `Move`, and 7 to swap with the ground. A step runs: pay, start
@@ -192,4 +197,4 @@ class Chemistry(Gridworld[ChemistryState, ChemistryNoise]):
 
     @cached_property
     def _appearance(self) -> ChemistryAppearance:
-        return ChemistryAppearance(self)
+        return ChemistryAppearance(self.view, self.num_agents, self.compounds, self.swap_cooldown)

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt8
 
-from jaxmarl_ltl._batching import lookup, put
-from jaxmarl_ltl._random import choose
+from jaxmarl_ltl._core.batching import lookup, put
+from jaxmarl_ltl._core.random import choose
 from jaxmarl_ltl.envs.chemistry.reactions import ACTIVATED, Reaction
 from jaxmarl_ltl.envs.chemistry.state import MAX_REACTANTS, NO_REACTION, ChemistryNoise
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid

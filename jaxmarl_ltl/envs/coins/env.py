@@ -8,17 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 
-from jaxmarl_ltl._batching import lookup
-from jaxmarl_ltl._random import pick, uniforms
-from jaxmarl_ltl._settings import Between, Count, Probability
+from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.random import pick, uniforms
+from jaxmarl_ltl._core.settings import Between, Count, Probability
 from jaxmarl_ltl.envs.coins import labeller
 from jaxmarl_ltl.envs.coins.appearance import CoinsAppearance
-from jaxmarl_ltl.envs.coins.glossary import MEANINGS
+from jaxmarl_ltl.envs.coins.labeller import MEANINGS
+from jaxmarl_ltl.envs.coins.rewards import HANDCRAFTED
 from jaxmarl_ltl.envs.coins.state import COLOURS, FLOOR, SITE, VOID, WALL, CoinsNoise, CoinsState
 from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS
 from jaxmarl_ltl.envs.grid.geometry import Grid
 from jaxmarl_ltl.envs.grid.moves import Move, turn, walk
-from jaxmarl_ltl.envs.grid.world import Gridworld
+from jaxmarl_ltl.envs.grid.substrate import Substrate
 from jaxmarl_ltl.envs.protocol import Outcome
 from jaxmarl_ltl.errors import UserError
 
@@ -26,7 +27,7 @@ MapSize = Annotated[int, Between(4, 256)]  # below 4 the spawn cells can coincid
 
 
 @dataclass(frozen=True)
-class Coins(Gridworld[CoinsState, CoinsNoise]):
+class Coins(Substrate[CoinsState, CoinsNoise]):
     """Two players collect coins in two colours; taking the partner's colour costs the partner.
 
     Each reset draws the room's width and height, who starts where, the facings and the colours.
@@ -37,6 +38,7 @@ class Coins(Gridworld[CoinsState, CoinsNoise]):
 
     version: ClassVar[int] = 1
     atom_meanings = MEANINGS
+    handcrafted_rewards = HANDCRAFTED
 
     num_agents: Literal[2] = 2
     min_map_size: MapSize = 10

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import lookup
-from jaxmarl_ltl._random import deal, uniforms
+from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.random import deal, uniforms
 from jaxmarl_ltl.envs.grid.layouts import Layout
 
 Ends = Int[Array, "2 agents"]

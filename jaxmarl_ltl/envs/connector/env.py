@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
-from jaxmarl_ltl._settings import Between, Count
+from jaxmarl_ltl._core.settings import Between, Count
 from jaxmarl_ltl.envs.connector import labeller, picture, rules
 from jaxmarl_ltl.envs.connector.boards import RESERVATIONS, Boards, Ends, Uniform
-from jaxmarl_ltl.envs.connector.glossary import MEANINGS
+from jaxmarl_ltl.envs.connector.labeller import MEANINGS
 from jaxmarl_ltl.envs.connector.state import ConnectorState
 from jaxmarl_ltl.envs.connector.walks import RandomWalks
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid

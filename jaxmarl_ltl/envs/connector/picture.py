@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, UInt8
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.envs import sprites
 from jaxmarl_ltl.envs.connector.state import OWNER, ConnectorState
 from jaxmarl_ltl.envs.grid.geometry import Grid

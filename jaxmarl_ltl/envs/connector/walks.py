@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import lookup
-from jaxmarl_ltl._random import choose, uniform_arrays, uniforms
+from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.random import choose, uniform_arrays, uniforms
 from jaxmarl_ltl.envs.connector.boards import Ends, Support
 from jaxmarl_ltl.envs.connector.rules import WAYS, outranked
 from jaxmarl_ltl.envs.grid.geometry import Grid

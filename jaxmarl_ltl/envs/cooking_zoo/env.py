@@ -7,11 +7,11 @@ from typing import ClassVar, Literal
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from jaxmarl_ltl._random import uniforms
-from jaxmarl_ltl._settings import Count
+from jaxmarl_ltl._core.random import uniforms
+from jaxmarl_ltl._core.settings import Count
 from jaxmarl_ltl.envs.cooking_zoo import labeller, observation, picture, rules
-from jaxmarl_ltl.envs.cooking_zoo.glossary import MEANINGS
 from jaxmarl_ltl.envs.cooking_zoo.kitchen import Kitchen
+from jaxmarl_ltl.envs.cooking_zoo.labeller import MEANINGS
 from jaxmarl_ltl.envs.cooking_zoo.state import FOODS, Action, CookingZooState
 from jaxmarl_ltl.envs.grid.layouts import shipped_rows
 from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names
@@ -136,6 +136,13 @@ class CookingZoo(Environment[CookingZooState, _NoNoise]):
     def global_state(self, state: CookingZooState) -> Float[Array, "features"]:
         """Like an observation, but with every position absolute."""
         return observation.overview(self.kitchen, state)
+
+    def stand_in(self, agent: int, actions: tuple[int, ...]) -> tuple[int, ...] | None:
+        """Cooks affect each other only by handling things, and only while both do."""
+        handling = Action.USE, Action.TAKE_FROM_PLATE
+        if actions[agent] in handling:
+            return tuple(action if action in handling else int(Action.WAIT) for action in actions)
+        return (actions[agent],) * 2 if Action.LEFT <= actions[agent] <= Action.UP else None
 
     def frame(self, state: CookingZooState) -> UInt8[Array, "height width 3"]:
         return picture.frame(self.kitchen, state)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.envs.cooking_zoo.kitchen import Kitchen
 from jaxmarl_ltl.envs.cooking_zoo.state import Action, CookingZooState
 

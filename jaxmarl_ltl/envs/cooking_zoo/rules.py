@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.envs.cooking_zoo.kitchen import Kitchen
 from jaxmarl_ltl.envs.cooking_zoo.state import Action, CookingZooState
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
-from jaxmarl_ltl._settings import Between, Count
+from jaxmarl_ltl._core.settings import Between, Count
 from jaxmarl_ltl.envs.flatland import labeller, observation, picture, rules
-from jaxmarl_ltl.envs.flatland.glossary import MEANINGS
+from jaxmarl_ltl.envs.flatland.labeller import MEANINGS
 from jaxmarl_ltl.envs.flatland.state import ENTRIES, WAITING, FlatlandState
 from jaxmarl_ltl.envs.noiseless import Noiseless, NoNoise
 from jaxmarl_ltl.envs.protocol import NO_LIMIT, Box, Outcome

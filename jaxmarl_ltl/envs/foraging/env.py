@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
-from jaxmarl_ltl._settings import Between, NonNegative, convert
+from jaxmarl_ltl._core.settings import Between, NonNegative, convert
 from jaxmarl_ltl.envs.foraging import labeller, observation, picture, rules
-from jaxmarl_ltl.envs.foraging.glossary import MEANINGS
+from jaxmarl_ltl.envs.foraging.labeller import MEANINGS
 from jaxmarl_ltl.envs.foraging.starts import CloseCoop, Levels, RandomLayout
 from jaxmarl_ltl.envs.foraging.state import ForagingState
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxmarl_ltl._batching import lookup
-from jaxmarl_ltl._random import nth
+from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.random import nth
 from jaxmarl_ltl.envs.foraging.state import ForagingState
 from jaxmarl_ltl.envs.grid.geometry import Grid
 

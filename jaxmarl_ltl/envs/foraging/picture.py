@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt8
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.envs import sprites
 from jaxmarl_ltl.envs.foraging.state import ForagingState
 from jaxmarl_ltl.envs.grid.geometry import Grid

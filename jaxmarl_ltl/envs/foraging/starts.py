@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import lookup
-from jaxmarl_ltl._random import choose, deal, pick, uniform_arrays
+from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.random import choose, deal, pick, uniform_arrays
 from jaxmarl_ltl.envs.foraging.state import ForagingState, start
 from jaxmarl_ltl.envs.grid.geometry import Grid
 from jaxmarl_ltl.errors import UserError

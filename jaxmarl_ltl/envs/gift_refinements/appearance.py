@@ -1,7 +1,8 @@
 """What there is to see in Gift Refinements."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,36 +12,35 @@ from jaxmarl_ltl.envs import sprites
 from jaxmarl_ltl.envs.gift_refinements.state import GiftState
 from jaxmarl_ltl.envs.grid.appearance import Appearance, Scalar
 from jaxmarl_ltl.envs.grid.beams import readiness
+from jaxmarl_ltl.envs.grid.layouts import Layout
 from jaxmarl_ltl.envs.grid.pictures import Art, Scene
 from jaxmarl_ltl.envs.grid.views import Plane
-
-if TYPE_CHECKING:
-    from jaxmarl_ltl.envs.gift_refinements.env import GiftRefinements
 
 _FLOOR, _WALL, _SPAWN, _SITE, _TOKEN = range(1, 6)  # tiles; the first four are observed
 
 _GEM = "........ ...##... ..#++#.. .##+###. .#####-. ..###-.. ...#-... ........"
 
 
+@dataclass(frozen=True)
 class GiftAppearance(Appearance[GiftState]):
     """Relative planes: other players, tokens, walls. Status: readiness, whether each grade is
     held at all, and the share of its capacity that is."""
 
-    def __init__(self, env: "GiftRefinements") -> None:
-        super().__init__(env.view, env.num_agents)
-        self.env = env
+    plan: Layout
+    capacity: int
+    gift_cooldown: int
 
     def features(self, state: GiftState) -> list[Any]:
-        return [state.tokens, self.env.plan.has("#")]
+        return [state.tokens, self.plan.has("#")]
 
     def status(self, state: GiftState) -> list[Array]:
         held = state.inventories
-        return [self._readiness(state), held > 0, held / self.env.capacity]
+        return [self._readiness(state), held > 0, held / self.capacity]
 
     def fields(self, state: GiftState) -> dict[str, Plane | Scalar]:
         return {
             "BEAMS": Plane(state.beams),
-            "INVENTORY": Scalar(state.inventories.astype(jnp.uint8), self.env.capacity),
+            "INVENTORY": Scalar(state.inventories.astype(jnp.uint8), self.capacity),
             "READY_TO_SHOOT": Scalar(self._readiness(state)),
             "TERRAIN": Plane(self._terrain, _SITE),
             "TOKENS": Plane(state.tokens),
@@ -63,8 +63,8 @@ class GiftAppearance(Appearance[GiftState]):
         return Scene(tiles, np.arange(self.players), state.beams)
 
     def _readiness(self, state: GiftState) -> Array:
-        return readiness(state.cooldowns, self.env.gift_cooldown)
+        return readiness(state.cooldowns, self.gift_cooldown)
 
     @property
     def _terrain(self) -> np.ndarray:
-        return self.env.plan.codes({"#": _WALL, "s": _SPAWN, ".": _SITE}, default=_FLOOR)
+        return self.plan.codes({"#": _WALL, "s": _SPAWN, ".": _SITE}, default=_FLOOR)

@@ -9,28 +9,39 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import in_player_order, lookup, put
-from jaxmarl_ltl._random import deal, pick, uniform_arrays
-from jaxmarl_ltl._settings import Between, Count, Probability
+from jaxmarl_ltl._core.batching import in_player_order, lookup, put
+from jaxmarl_ltl._core.random import deal, pick, uniform_arrays
+from jaxmarl_ltl._core.settings import Between, Count, Probability
 from jaxmarl_ltl.envs.gift_refinements.appearance import GiftAppearance
-from jaxmarl_ltl.envs.gift_refinements.glossary import MEANINGS
 from jaxmarl_ltl.envs.gift_refinements.state import EVENTS, GiftNoise, GiftState
-from jaxmarl_ltl.envs.grid.atoms import event_atoms, label_events
+from jaxmarl_ltl.envs.grid.atoms import event_atoms, event_meanings, label_events
 from jaxmarl_ltl.envs.grid.beams import Beam
-from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS
+from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS, LIFECYCLE_MEANINGS
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
 from jaxmarl_ltl.envs.grid.layouts import Layout, Rows, check_seats, shipped_rows
 from jaxmarl_ltl.envs.grid.moves import Move, turn, walk
-from jaxmarl_ltl.envs.grid.world import BeamLength, Gridworld, Players, Timer
+from jaxmarl_ltl.envs.grid.substrate import BeamLength, Players, Substrate, Timer
 from jaxmarl_ltl.envs.protocol import Outcome
 
 GIFT, CONSUME = len(Move), len(Move) + 1
 
 Tokens = Annotated[int, Between(1, 255)]
+MEANINGS = {
+    **event_meanings(
+        {
+            "token_collected": "collected a token",
+            "gift_given": "gave a gift",
+            "gift_received": "received a gift",
+            "refined_gift_received": "received a refining gift",
+            "tokens_consumed": "consumed at least one token",
+        }
+    ),
+    **LIFECYCLE_MEANINGS,
+}
 
 
 @dataclass(frozen=True)
-class GiftRefinements(Gridworld[GiftState, GiftNoise]):
+class GiftRefinements(Substrate[GiftState, GiftNoise]):
     """Players gather tokens, then consume them or give them away, which multiplies them.
 
     Actions: the seven of `Move`, 7 gift, 8 consume. A step runs: cool, consume, grow, turn and
@@ -159,4 +170,6 @@ class GiftRefinements(Gridworld[GiftState, GiftNoise]):
 
     @cached_property
     def _appearance(self) -> GiftAppearance:
-        return GiftAppearance(self)
+        return GiftAppearance(
+            self.view, self.num_agents, self.plan, self.capacity, self.gift_cooldown
+        )

@@ -1,6 +1,7 @@
 """The encodings of what players see, built from a game's description of its state."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
@@ -23,6 +24,7 @@ class Scalar(NamedTuple):
     largest: int = 1
 
 
+@dataclass(frozen=True)
 class Appearance(ABC, Generic[GridState]):
     """A subclass says what there is to see. This class turns that into observations."""
 
@@ -31,8 +33,8 @@ class Appearance(ABC, Generic[GridState]):
 
     blinds_the_absent: ClassVar[bool] = False
 
-    def __init__(self, view: View, players: int) -> None:
-        self.view, self.players = view, players
+    view: View
+    players: int
 
     def present(self, state: GridState) -> Bool[Array, "agents"]:
         return jnp.ones(self.players, bool)

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, ArrayLike, Bool, Int, Shaped, UInt8
 
-from jaxmarl_ltl._batching import lookup, put
+from jaxmarl_ltl._core.batching import lookup, put
 
 Coordinate = TypeVar("Coordinate", int, Array, np.ndarray)
 
@@ -54,6 +54,11 @@ class Grid:
     def ahead(self, cells: Int[Array, "*shape"], facings: ArrayLike) -> Int[Array, "*shape"]:
         """The neighbouring cells, or at an edge the cells themselves."""
         return lookup(self._neighbours, 4 * cells + facings)
+
+    def towards(self, cells: Int[Array, "*shape"], directions: Array) -> Int[Array, "*shape"]:
+        """The cells that a `Direction` leads to, or at an edge the cells themselves."""
+        moved = self.ahead(cells, lookup(np.array([0, 0, 2, 3, 1]), directions))
+        return jnp.where(directions > 0, moved, cells)
 
     def around(
         self, board: Shaped[Array, "cells"], offsets: Sequence[tuple[int, int]]

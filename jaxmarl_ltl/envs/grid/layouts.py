@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxmarl_ltl._data import shipped_folder
+from jaxmarl_ltl._core.data import shipped_folder
 from jaxmarl_ltl.envs.grid.geometry import Grid
 from jaxmarl_ltl.errors import UserError
 
@@ -20,6 +20,8 @@ _LONGEST_SIDE = 256
 
 @dataclass(frozen=True)
 class Layout:
+    """A map, as rows of symbols."""
+
     rows: Rows
     torus: bool = False
 

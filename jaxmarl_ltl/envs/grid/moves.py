@@ -6,12 +6,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.envs.grid.geometry import Grid
 
 
+class Direction(enum.IntEnum):
+    """The actions of a `Gridworld`: stay, up, down, left and right, from 0 to 4."""
+
+    STAY = 0
+    UP = 1
+    DOWN = 2
+    LEFT = 3
+    RIGHT = 4
+
+
 class Move(enum.IntEnum):
-    """The actions of every gridworld. Any other number moves nobody."""
+    """The actions of players who have a facing. Any other number moves nobody."""
 
     NOOP = 0
     FORWARD = 1
@@ -34,16 +44,33 @@ def walk(
     solid: Bool[ArrayLike, "cells"],
     present: Bool[Array, "agents"] | bool = True,
 ) -> Int[Array, "agents"]:
-    """Move everyone whose target is open, was empty beforehand, and is wanted by nobody else.
-
-    So swaps fail, followers are blocked, all contenders lose, and player order plays no part.
-    Absent players neither move nor block.
-    """
+    """Step into any cell that is not solid, `unless_blocked`."""
     sideways = (actions == Move.STEP_RIGHT).astype(jnp.int32) - (actions == Move.STEP_LEFT)
     directions = (facings + sideways + 2 * (actions == Move.BACKWARD)) & 3
     walks = present & (actions >= Move.FORWARD) & (actions <= Move.STEP_RIGHT)
     targets = jnp.where(walks, grid.ahead(cells, directions), cells)
+    return jnp.where(lookup(solid, targets), cells, unless_blocked(cells, targets, present))
 
+
+def unless_blocked(
+    cells: Int[Array, "agents"], targets: Int[Array, "agents"], present: Array | bool = True
+) -> Int[Array, "agents"]:
+    """Move everyone whose target was empty beforehand, and is wanted by nobody else.
+
+    So swaps fail, followers are blocked, all contenders lose, and player order plays no part.
+    Absent players do not block.
+    """
     others = ~np.eye(len(cells), dtype=bool) & present
     clashes = others & ((targets[:, None] == cells) | (targets[:, None] == targets))
-    return jnp.where(clashes.any(axis=1) | lookup(solid, targets), cells, targets)
+    return jnp.where(clashes.any(axis=1), cells, targets)
+
+
+def sharing(cells: Int[Array, "agents"]) -> Bool[Array, "agents"]:
+    """Who is on one cell with another."""
+    return (cells[:, None] == cells).sum(axis=1) > 1
+
+
+def collided(before: Int[Array, "agents"], after: Int[Array, "agents"]) -> Bool[Array, "agents"]:
+    """Who shares a cell after a step, or has swapped cells with another."""
+    entered = (after[:, None] == before) & (after != before)[:, None]
+    return sharing(after) | (entered & entered.T).any(axis=1)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE
 from jaxmarl_ltl.envs.grid.views import Plane, View
 from jaxmarl_ltl.envs.sprites import BLACK, CLEAR, SIDE, Pixels, Sprite, fill, mosaic, over

@@ -1,173 +1,235 @@
-"""The parameters and methods that all gridworlds have."""
+"""A gridworld that needs only its map, and whichever rules differ from the usual."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
+import colorsys
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PyTree, UInt8
+import numpy as np
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from jaxmarl_ltl._settings import Between, Count, Probability
+from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.settings import Between, Count, Probability
 from jaxmarl_ltl.envs import sprites
-from jaxmarl_ltl.envs.grid.appearance import Appearance, GridState, Scalar
-from jaxmarl_ltl.envs.grid.endings import Ending
-from jaxmarl_ltl.envs.grid.geometry import Grid
-from jaxmarl_ltl.envs.grid.pictures import block_size
-from jaxmarl_ltl.envs.grid.views import View
-from jaxmarl_ltl.envs.protocol import (
-    Box,
-    Environment,
-    Noise,
-    Outcome,
-    player_names,
-    settle_encoding,
-)
-from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.envs.distributions import Categorical
+from jaxmarl_ltl.envs.grid.layouts import Layout
+from jaxmarl_ltl.envs.grid.moves import Direction, collided, unless_blocked
+from jaxmarl_ltl.envs.grid.pictures import Art, Scene, photograph
+from jaxmarl_ltl.envs.grid.views import Plane, View, Window
+from jaxmarl_ltl.envs.labellers import by_name, names_given_by
+from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome
+from jaxmarl_ltl.errors import UserError
 
-Players = Annotated[int, Between(1, 255)]  # planes hold player numbers in a byte
-Timer = Annotated[int, Between(0, 30_000)]  # steps; maps hold them in 16 bits
-BeamLength = Annotated[int, Between(1, 32)]
+_AS_CHOSEN = -1  # in the noise, in place of the direction that an agent is made to take
+
+
+@struct.dataclass
+class State:
+    """A cell is one integer, counted row by row from the top left."""
+
+    cells: Int[Array, "agents"]
+    memory: Any
+    step: Int[Array, ""]
 
 
 @dataclass(frozen=True)
-class Gridworld(Environment[GridState, Noise]):
-    """A game in the style of Melting Pot: players with a facing walk a map, one to a cell.
+class Gridworld(Environment[State, Array]):
+    """Agents move at once on a map. A subclass gives its `layout`, and names its `tiles`.
 
-    Observation: "relative" planes, "rgb" pixels, or the published "structured" and "flat" codes,
-    over the global, local (`fully_observable=False`) or focal (`egocentric=True`) view.
-    Ending: see `Ending`. Its lifecycle atoms come last in `atoms`.
+    In the layout `#` is a wall, `.` is floor, and a digit is that agent's start. Each tile gives
+    the atoms `{agent}_NAME`. The actions are a `Direction`. A move fails with chance `stall`, and
+    with chance `slip` goes one of the ways in `slips` instead. Agents see `sight` cells around
+    them, or with None the whole map. They can share a cell, unless `solid_agents` is true.
     """
 
-    view_parameters: ClassVar[tuple[str, ...]] = (
-        "observation",
-        "fully_observable",
-        "egocentric",
-        "rgb_mode",
-        "rgb_resize",
-    )
+    version: ClassVar[int] = 1
+    layout: ClassVar[Any]
+    tiles: ClassVar[Mapping[str, str]] = {}
+    slips: ClassVar[Sequence[Direction]] = tuple(Direction)[1:]
+    solid_agents: ClassVar[bool] = False
+    view_parameters: ClassVar[tuple[str, ...]] = ("sight",)
 
-    num_agents: Players = 2
-    max_cycles: Count = 1000
-    termination_start: Count = 1000
-    termination_interval: Count = 100
-    termination_probability: Probability = 0.2
-    observation: Literal["relative", "flat", "structured", "rgb"] = "relative"
-    flatten_observations: bool | None = None
-    fully_observable: bool = True
-    egocentric: bool = False
-    rgb_mode: Literal["tile_scale", "native"] = "tile_scale"
-    rgb_resize: tuple[Count, ...] | None = None
+    num_agents: Annotated[int, Between(1, 255)] = 2
+    stall: Probability = 0.0
+    slip: Probability = 0.0
+    sight: Annotated[int, Between(1, 32)] | None = None
+    max_cycles: Count = 50
+
+    def first_memory(self) -> Any:
+        """Any arrays that the state holds besides the agents' cells. Every agent sees them."""
+        return None
+
+    def remember(self, state: State) -> Any:
+        """The next memory, once the agents have moved."""
+        return state.memory
+
+    def blocked(self, state: State) -> Bool[ArrayLike, "cells"]:
+        """The cells that cannot be entered, besides walls."""
+        return np.zeros(self.plan.grid.size, bool)
+
+    def frozen(self, state: State) -> Bool[ArrayLike, "agents"]:
+        """Who cannot move."""
+        return np.zeros(self.num_agents, bool)
+
+    def label(self, before: State, after: State) -> Mapping[str, ArrayLike]:
+        """Further atoms. A name with `{agent}` has a value for each agent."""
+        return {}
+
+    def rewards(self, before: State, after: State) -> Float[ArrayLike, "agents"]:
+        """The environment's own, which a safety task pays."""
+        return np.zeros(self.num_agents)
+
+    def finished(self, state: State) -> Bool[ArrayLike, ""]:
+        """Whether the episode ends before `max_cycles`."""
+        return False
+
+    def on(self, symbols: str, state: State) -> Bool[Array, "agents"]:
+        """Who stands on any of these symbols of the layout."""
+        return lookup(self.plan.has(symbols), state.cells)
+
+    @cached_property
+    def plan(self) -> Layout:
+        """The layout, read."""
+        if not hasattr(self, "layout"):
+            raise UserError(
+                f"{type(self).__name__} needs a `layout`: its map, as rows or one text."
+            )
+        rows = [self.layout] if isinstance(self.layout, str) else self.layout
+        return Layout.read(rows, "#.0123456789" + "".join(self.tiles))
+
+    @cached_property
+    def starts(self) -> Int[np.ndarray, "agents"]:
+        """Where the layout has each agent's number."""
+        found = [self.plan.find(str(i)) if i < 10 else () for i in range(self.num_agents)]
+        if wrong := [i for i, cells in enumerate(found) if len(cells) != 1]:
+            raise UserError(
+                f"Agent {wrong[0]} needs one start, and the layout has {len(found[wrong[0]])}. "
+                "Mark each with its digit, or for over ten agents define `starts`."
+            )
+        return np.concatenate(found)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        settle_encoding(self)
-        self._check()
-        _ = self._block  # refuses an impossible view or size now
-        if self.observation != "rgb" and (self.rgb_resize or self.rgb_mode != "tile_scale"):
-            raise UserError(
-                f"'rgb_mode' and 'rgb_resize' need observation='rgb', not '{self.observation}'."
-            )
-
-    @abstractmethod
-    def _check(self) -> None:
-        """Refuse parameters that cannot work together."""
-
-    @property
-    @abstractmethod
-    def grid(self) -> Grid: ...
-
-    @property
-    @abstractmethod
-    def _appearance(self) -> Appearance[GridState]: ...
+        for own in dataclasses.fields(self):
+            if getattr(type(self), own.name, own.default) != own.default:
+                raise UserError(
+                    f"{type(self).__name__} changes '{own.name}', which would have no effect. Give "
+                    f"it a type, as in `{own.name}: float = ...`, under @dataclass(frozen=True)."
+                )
+        if self.stall + self.slip > 1:
+            raise UserError("'stall' and 'slip' are chances that must sum to at most 1.")
+        _ = self.starts
 
     @property
     def agents(self) -> tuple[str, ...]:
-        return player_names(self.num_agents)
+        return tuple(f"agent_{i}" for i in range(self.num_agents))
+
+    @property
+    def num_actions(self) -> int:
+        return len(Direction)
 
     @property
     def horizon(self) -> int:
         return self.max_cycles
 
-    @property
-    def channels_last(self) -> bool:
-        return self.observation != "relative"
+    @cached_property
+    def atoms(self) -> tuple[str, ...]:
+        return names_given_by(lambda state: self._labels(state, state), self)
 
     @cached_property
-    def view(self) -> View:
-        return View.choose(self.grid, self.fully_observable, self.egocentric)
+    def observation_space(self) -> dict[str, Box]:
+        seen = jax.eval_shape(lambda: self.observe(self.reset(jax.random.key(0))))
+        planes, status = (seen[name].shape[1:] for name in ("planes", "status"))
+        return {
+            "planes": Box(planes, jnp.uint8),
+            "status": Box(status, jnp.float32, -np.inf, np.inf),
+        }
 
-    @cached_property
-    def observation_space(self) -> Box | dict[str, Box]:
-        largest: dict[str, int] = {}
+    def reset(self, key: PRNGKeyArray) -> State:
+        memory = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), self.first_memory())
+        return State(jnp.asarray(self.starts, jnp.int32), memory, jnp.int32(0))
 
-        def observe_a_start(key: Array) -> PyTree[Array]:
-            state = self.reset(key)
-            if self.observation == "structured":
-                largest.update(
-                    {k: v.largest for k, v in self._appearance.structured(state).items()}
-                )
-            return self.observe(state)
+    def noise_distribution(self, state: State) -> Categorical:
+        ways = [(_AS_CHOSEN, 1 - self.stall - self.slip), (Direction.STAY, self.stall)]
+        ways += [(way, self.slip / len(self.slips)) for way in self.slips]
+        values, chances = zip(*((int(way), p) for way, p in ways if p > 0), strict=True)
+        return Categorical(chances, (self.num_agents,), np.array(values, np.int32))
 
-        seen = jax.eval_shape(observe_a_start, jax.ShapeDtypeStruct((2,), jnp.uint32))
-        if not isinstance(seen, dict):
-            return Box(seen.shape[1:], seen.dtype)
-        return {k: Box(v.shape[1:], v.dtype, high=largest.get(k, 1)) for k, v in seen.items()}
-
-    def observe(self, state: GridState) -> PyTree[Array]:
-        match self.observation:
-            case "relative":
-                return self._appearance.relative(state)
-            case "flat":
-                return self._appearance.flat(state)
-            case "rgb":
-                return self._appearance.rgb(state, self._block)
-        return {name: field.values for name, field in self._appearance.structured(state).items()}
-
-    def global_state(self, state: GridState) -> Float[Array, "size"]:
-        return self._appearance.global_state(state)
-
-    def info(self, state: GridState, rewards: Float[Array, "agents"]) -> dict[str, Array]:
-        """Pixels cannot show the published scalars, so they come here instead."""
-        fields = self._appearance.fields(state) if self.observation == "rgb" else {}
-        return {name: field.values for name, field in fields.items() if isinstance(field, Scalar)}
-
-    def frame(self, state: GridState) -> UInt8[Array, "height width 3"]:
-        return sprites.as_bytes(self._appearance.picture(state, View(self.grid, None), (1, 1))[0])
-
-    def legend(self, state: GridState) -> dict[str, UInt8[Array, "side side 3"]]:
-        art, avatars = self._appearance.art, self._appearance.scene(state).avatars
-        own = dict(zip(self.agents, jnp.array(art.avatars)[avatars], strict=True))
-        return sprites.swatches(own | dict(art.legend))
-
-    def _outcome(
-        self,
-        step: Int[Array, ""],
-        draw: Float[Array, ""],
-        rewards: Array,
-        *labels: Bool[Array, "..."],
-    ) -> Outcome:
-        """Decide the ending, and add its atoms to the game's own."""
-        ending = Ending(
-            self.max_cycles,
-            self.termination_start,
-            self.termination_interval,
-            self.termination_probability,
+    def transition(
+        self, state: State, actions: Int[Array, "agents"], noise: Array
+    ) -> tuple[State, Outcome]:
+        targets = self.plan.grid.towards(state.cells, jnp.where(noise < 0, actions, noise))
+        stays = lookup(self.plan.has("#") | self.blocked(state), targets) | self.frozen(state)
+        cells = jnp.where(stays, state.cells, targets)
+        cells = unless_blocked(state.cells, cells) if self.solid_agents else cells
+        after = State(cells, state.memory, state.step + 1)
+        after = dataclasses.replace(after, memory=self.remember(after))
+        rewards = jnp.asarray(self.rewards(state, after), jnp.float32)
+        labels, finished = (
+            self.pack_labels(self._labels(state, after)),
+            jnp.bool_(self.finished(after)),
         )
-        terminated, truncated = ending.flags(step, draw)
-        packed = jnp.hstack([*labels, ending.label(step, terminated)])
-        return Outcome(rewards.astype(jnp.float32), packed, terminated, truncated)
+        return after, Outcome(rewards, labels, finished, (after.step >= self.horizon) & ~finished)
+
+    def initial_labels(self, state: State) -> Bool[Array, "atoms"]:
+        return self.pack_labels(self._labels(state, state))
+
+    def observe(self, state: State) -> dict[str, Array]:
+        """Of the whole map, a plane for each agent, the viewer's first. Within `sight`, planes of
+        the others, the open cells and each tile, and in the status the viewer's place."""
+        grid, count = self.plan.grid, self.num_agents
+        status = [jnp.tile(jnp.ravel(x), (count, 1)) for x in jax.tree.leaves(state.memory)]
+        if self.sight is None:
+            view, own_first = View(grid, None), np.add.outer(range(count), range(count)) % count
+            planes = list(grid.occupancy(state.cells)[own_first.T])
+        else:
+            view = View(grid, Window(*[self.sight] * 3))
+            crowd = grid.occupancy(state.cells).sum(axis=0).clip(max=2)
+            maps = Plane(crowd, 2), Plane(~(self.plan.has("#") | self.blocked(state)))
+            codes = Plane(self._tile_codes, len(self.tiles) + 1)
+            (seen, is_open, tiles), cells = view.look([*maps, codes], state.cells, 0 * state.cells)
+            planes = [seen > (cells == state.cells[:, None]), is_open]
+            planes += [tiles == code for code in range(1, len(self.tiles) + 1)]
+            row, column = jnp.divmod(state.cells, grid.columns)
+            status += [jax.nn.one_hot(row, grid.rows), jax.nn.one_hot(column, grid.columns)]
+        joined = jnp.hstack([jnp.zeros((count, 0)), *status], dtype=jnp.float32)
+        return {"planes": view.stack(planes), "status": joined}
+
+    def frame(self, state: State) -> UInt8[Array, "height width 3"]:
+        everyone = jnp.ones(self.num_agents, bool)
+        tiles = jnp.where(self.plan.has("#"), 2, 1 + self._tile_codes + (self._tile_codes > 0))
+        scene = Scene(tiles, np.arange(self.num_agents), jnp.asarray(self.blocked(state), int))
+        view = View(self.plan.grid, None)
+        picture = photograph(self._art, scene, view, (1, 1), state.cells, 0 * state.cells, everyone)
+        return sprites.as_bytes(picture[0])
+
+    def legend(self, state: State) -> dict[str, UInt8[Array, "side side 3"]]:
+        avatars = dict(zip(self.agents, self._art.avatars, strict=True))
+        return sprites.swatches(avatars | dict(self._art.legend))
+
+    def _labels(self, before: State, after: State) -> dict[str, Array]:
+        labels: dict[str, Any] = {"{agent}_collided": collided(before.cells, after.cells)}
+        for symbol, name in self.tiles.items():
+            labels[f"{{agent}}_{name}"] = self.on(symbol, after) | labels.get(
+                f"{{agent}}_{name}", False
+            )
+        return by_name(labels | dict(self.label(before, after)), self.agents)
 
     @cached_property
-    def _block(self) -> tuple[int, int]:
-        return block_size(self.view, self.rgb_mode == "native", self.rgb_resize)
+    def _tile_codes(self) -> np.ndarray:
+        return self.plan.codes({symbol: code for code, symbol in enumerate(self.tiles, start=1)})
 
-
-def settle_substrate(env: Any, prefix: str, variants: Sequence[str]) -> str:
-    """The variant that `substrate_name` means. Its published prefix is optional."""
-    names = [prefix + variant for variant in variants]
-    given = prefix + env.substrate_name.lower().removeprefix(prefix)
-    object.__setattr__(env, "substrate_name", resolve_name("substrate_name", given, names))
-    return env.substrate_name.removeprefix(prefix)
+    @cached_property
+    def _art(self) -> Art:
+        # Red, green, purple, yellow and so on.
+        hues = (colorsys.hsv_to_rgb(0.382 * i % 1, 0.65, 150) for i in range(len(self.tiles)))
+        tiles = [sprites.fill((int(red), int(green), int(blue))) for red, green, blue in hues]
+        shut = sprites.draw("#.#.#.#. " * 8, sprites.BLACK)
+        legend = dict(zip(self.tiles.values(), tiles, strict=True))
+        ground = [sprites.FLOOR, sprites.WALL, *tiles]
+        return Art(ground, sprites.avatars(self.num_agents), [shut], legend=legend)

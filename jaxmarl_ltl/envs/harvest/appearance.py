@@ -1,7 +1,9 @@
 """What there is to see in Harvest."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,12 +12,10 @@ from jaxtyping import Array
 from jaxmarl_ltl.envs import sprites
 from jaxmarl_ltl.envs.grid.appearance import Appearance, Scalar
 from jaxmarl_ltl.envs.grid.beams import readiness
+from jaxmarl_ltl.envs.grid.layouts import Layout
 from jaxmarl_ltl.envs.grid.pictures import Art, Scene
 from jaxmarl_ltl.envs.grid.views import Plane
 from jaxmarl_ltl.envs.harvest.state import HarvestState
-
-if TYPE_CHECKING:
-    from jaxmarl_ltl.envs.harvest.env import Harvest
 
 _FLOOR, _WALL, _FERTILE, _BARREN, _APPLE, _PENALTY = range(1, 7)  # the first four are observed
 
@@ -31,6 +31,7 @@ _FRUIT = """
 """
 
 
+@dataclass(frozen=True)
 class HarvestAppearance(Appearance[HarvestState]):
     """Relative planes: other players by facing, apples, walls, and penalty tiles if anybody's
     role makes them cost something. Status: readiness to zap."""
@@ -38,9 +39,10 @@ class HarvestAppearance(Appearance[HarvestState]):
     shows_facings = True
     blinds_the_absent = True
 
-    def __init__(self, env: "Harvest") -> None:
-        super().__init__(env.view, env.num_agents)
-        self.env = env
+    plan: Layout
+    roles: Sequence[str]
+    zap_cooldown: int
+    apples_nearby: Callable[[Array], Array]
 
     def present(self, state: HarvestState) -> Array:
         return state.absences == 0
@@ -48,16 +50,16 @@ class HarvestAppearance(Appearance[HarvestState]):
     def shown(self, state: HarvestState) -> Array:
         """Of players who had to share a spawn, the highest-numbered hides the others."""
         present = self.present(state)
-        if self.players <= len(self.env.plan.find("s")):
+        if self.players <= len(self.plan.find("s")):
             return present
         return present & ~jnp.triu(present & (state.cells[:, None] == state.cells), 1).any(axis=1)
 
     def features(self, state: HarvestState) -> list[Any]:
-        fixed = "#!" if "putative_cooperator" in self.env.roles else "#"
-        return [state.apples, *map(self.env.plan.has, fixed)]
+        fixed = "#!" if "putative_cooperator" in self.roles else "#"
+        return [state.apples, *map(self.plan.has, fixed)]
 
     def status(self, state: HarvestState) -> list[Array]:
-        return [self.present(state) * readiness(state.cooldowns, self.env.zap_cooldown)]
+        return [self.present(state) * readiness(state.cooldowns, self.zap_cooldown)]
 
     def fields(self, state: HarvestState) -> dict[str, Plane | Scalar]:
         return {
@@ -77,14 +79,14 @@ class HarvestAppearance(Appearance[HarvestState]):
             tiles=[sprites.FLOOR, sprites.WALL, grass, sand, apple, penalty],
             avatars=sprites.avatars(self.players),
             beams=[zap],
-            legend=legend | ({"penalty tile": penalty} if self.env.plan.has("!").any() else {}),
+            legend=legend | ({"penalty tile": penalty} if self.plan.has("!").any() else {}),
         )
 
     def scene(self, state: HarvestState) -> Scene:
-        bare = jnp.where(self.env.plan.has("!"), _PENALTY, self._terrain(state))
+        bare = jnp.where(self.plan.has("!"), _PENALTY, self._terrain(state))
         return Scene(jnp.where(state.apples, _APPLE, bare), np.arange(self.players), state.beams)
 
     def _terrain(self, state: HarvestState) -> Array:
-        plain = self.env.plan.codes({"#": _WALL, "o": _BARREN}, default=_FLOOR)
-        fertile = state.apples | (self.env.apples_nearby(state.apples) > 0)
+        plain = self.plan.codes({"#": _WALL, "o": _BARREN}, default=_FLOOR)
+        fertile = state.apples | (self.apples_nearby(state.apples) > 0)
         return jnp.where((plain == _BARREN) & fertile, _FERTILE, plain)

@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt8
 
-from jaxmarl_ltl._batching import in_player_order, lookup, put
-from jaxmarl_ltl._random import choose, deal, pick, uniform_arrays
-from jaxmarl_ltl._settings import Between, Count, Probability
-from jaxmarl_ltl.envs.grid.atoms import event_atoms, label_events
+from jaxmarl_ltl._core.batching import in_player_order, lookup, put
+from jaxmarl_ltl._core.random import choose, deal, pick, uniform_arrays
+from jaxmarl_ltl._core.settings import Between, Count, Probability
+from jaxmarl_ltl.envs.grid.atoms import event_atoms, event_meanings, label_events
 from jaxmarl_ltl.envs.grid.beams import Beam, trigger
-from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS
+from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS, LIFECYCLE_MEANINGS
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
 from jaxmarl_ltl.envs.grid.layouts import Layout, Rows, check_seats, shipped_rows
 from jaxmarl_ltl.envs.grid.moves import Move, turn, walk
-from jaxmarl_ltl.envs.grid.world import BeamLength, Gridworld, Players, Timer, settle_substrate
+from jaxmarl_ltl.envs.grid.substrate import BeamLength, Players, Substrate, Timer, settle_substrate
 from jaxmarl_ltl.envs.harvest.appearance import HarvestAppearance
-from jaxmarl_ltl.envs.harvest.glossary import MEANINGS
+from jaxmarl_ltl.envs.harvest.rewards import HANDCRAFTED
 from jaxmarl_ltl.envs.harvest.state import EVENTS, HarvestNoise, HarvestState
 from jaxmarl_ltl.envs.protocol import Outcome
 from jaxmarl_ltl.errors import UserError
@@ -31,10 +31,21 @@ _REGROWTH = {
     "closed": (0.0, 0.001, 0.005, 0.025),
     "partnership": (0.0, 0.001, 0.005, 0.025),
 }
+MEANINGS = {
+    **event_meanings(
+        {
+            "apple_collected": "ate an apple",
+            "punishment_received": "was punished on a penalty tile",
+            "zapped": "was hit by a zap",
+        }
+    ),
+    "any_harvest_reward": "some native reward is not zero",
+    **LIFECYCLE_MEANINGS,
+}
 
 
 @dataclass(frozen=True)
-class Harvest(Gridworld[HarvestState, HarvestNoise]):
+class Harvest(Substrate[HarvestState, HarvestNoise]):
     """Players eat apples that regrow only near other apples, and zap rivals off the map.
 
     Actions: the seven of `Move`, and 7 zap. A step runs: respawn, turn, zap in player order,
@@ -46,6 +57,7 @@ class Harvest(Gridworld[HarvestState, HarvestNoise]):
 
     version: ClassVar[int] = 1
     atom_meanings = MEANINGS
+    handcrafted_rewards = HANDCRAFTED
 
     substrate_name: str = "commons_harvest__partnership"
     layout: Rows | None = None
@@ -205,4 +217,6 @@ class Harvest(Gridworld[HarvestState, HarvestNoise]):
 
     @cached_property
     def _appearance(self) -> HarvestAppearance:
-        return HarvestAppearance(self)
+        return HarvestAppearance(
+            self.view, self.num_agents, self.plan, self.roles, self.zap_cooldown, self.apples_nearby
+        )

@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
-from jaxmarl_ltl._random import deal, uniforms
-from jaxmarl_ltl._settings import Between, Count
+from jaxmarl_ltl._core.random import deal, uniforms
+from jaxmarl_ltl._core.settings import Between, Count
 from jaxmarl_ltl.envs.grid.layouts import shipped_rows
 from jaxmarl_ltl.envs.pressure_plate import observation, picture, rules
-from jaxmarl_ltl.envs.pressure_plate.glossary import MEANINGS
-from jaxmarl_ltl.envs.pressure_plate.labeller import Labeller
+from jaxmarl_ltl.envs.pressure_plate.labeller import MEANINGS, Labeller
 from jaxmarl_ltl.envs.pressure_plate.rooms import STAY, Rooms
 from jaxmarl_ltl.envs.pressure_plate.state import Order, PressurePlateState
 from jaxmarl_ltl.envs.protocol import NO_LIMIT, Box, Environment, Outcome

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE
 from jaxmarl_ltl.envs.grid.layouts import Layout
 from jaxmarl_ltl.envs.pressure_plate.state import RUNNER

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxmarl_ltl._batching import in_player_order, lookup
+from jaxmarl_ltl._core.batching import in_player_order, lookup
 from jaxmarl_ltl.envs.pressure_plate.rooms import STAY, Rooms
 from jaxmarl_ltl.envs.pressure_plate.state import RUNNER, Order, PressurePlateState
 

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8, UInt32
 
-from jaxmarl_ltl._batching import lookup
-from jaxmarl_ltl._random import choose, deal, pick, uniforms
-from jaxmarl_ltl._settings import Count, Probability
+from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.random import choose, deal, pick, uniforms
+from jaxmarl_ltl._core.settings import Count, Probability
 from jaxmarl_ltl.envs.grid.layouts import Rows, shipped_rows, tidy_rows
 from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names, settle_encoding
 from jaxmarl_ltl.envs.pursuit import picture
 from jaxmarl_ltl.envs.pursuit.arena import STAY, Arena
-from jaxmarl_ltl.envs.pursuit.glossary import MEANINGS
+from jaxmarl_ltl.envs.pursuit.rewards import HANDCRAFTED
 from jaxmarl_ltl.envs.pursuit.state import NO_SLIP, PursuitState, Slips
 from jaxmarl_ltl.errors import UserError
 
@@ -33,6 +33,15 @@ _ATOMS = (
     "timeout",
 )
 _MOST_STARTS = 2**22
+MEANINGS = {
+    "goal_reached": "an intruder is on a goal cell",
+    "collision": "two agents share a cell",
+    "collision_ever": "two agents share a cell, or did earlier",
+    "guard_intruder_collision": "the guard shares a cell with an intruder",
+    "intruder_intruder_collision": "the intruders share a cell without the guard",
+    "intruder_in_gap": "an intruder is on a gap",
+    "timeout": "the horizon is reached",
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,7 @@ class Pursuit(Environment[PursuitState, Slips]):
 
     version: ClassVar[int] = 1
     atom_meanings = MEANINGS
+    handcrafted_rewards = HANDCRAFTED
     idle_action: ClassVar[int] = STAY
     view_parameters: ClassVar[tuple[str, ...]] = ("observation",)
     horizon_parameter: ClassVar[str] = "max_steps"

@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from jaxmarl_ltl._random import deal, pick, uniform_arrays, uniforms
-from jaxmarl_ltl._settings import Count
+from jaxmarl_ltl._core.random import deal, pick, uniform_arrays, uniforms
+from jaxmarl_ltl._core.settings import Count
+from jaxmarl_ltl.envs.abstractions import Abstraction
 from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome
 from jaxmarl_ltl.envs.rware import labeller, observation, picture, rules
-from jaxmarl_ltl.envs.rware.glossary import MEANINGS
+from jaxmarl_ltl.envs.rware.abstractions import Projection, Relative
+from jaxmarl_ltl.envs.rware.labeller import MEANINGS
 from jaxmarl_ltl.envs.rware.state import DOWN, Action, Breaches, Draws, RwareState
 from jaxmarl_ltl.envs.rware.warehouse import Warehouse
 from jaxmarl_ltl.errors import UserError
@@ -149,6 +151,9 @@ class Rware(Environment[RwareState, Draws]):
     def global_state(self, state: RwareState) -> Float[Array, "size"]:
         """Every robot's observation, in order."""
         return self.observe(state).ravel()
+
+    def abstractions(self) -> tuple[Abstraction, ...]:
+        return Relative(self), Projection(self)
 
     def frame(self, state: RwareState) -> UInt8[Array, "height width 3"]:
         return picture.frame(self.warehouse, state)

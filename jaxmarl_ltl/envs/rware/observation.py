@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE
 from jaxmarl_ltl.envs.rware.state import RwareState, among
 from jaxmarl_ltl.envs.rware.warehouse import Warehouse

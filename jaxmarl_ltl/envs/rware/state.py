@@ -5,7 +5,7 @@ import enum
 from flax import struct
 from jaxtyping import Array, Bool, Int
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 
 UP, DOWN, LEFT, RIGHT = range(4)
 

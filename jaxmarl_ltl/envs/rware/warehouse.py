@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxmarl_ltl._batching import lookup
+from jaxmarl_ltl._core.batching import lookup
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
 from jaxmarl_ltl.errors import UserError
 

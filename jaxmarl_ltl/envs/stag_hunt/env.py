@@ -7,15 +7,23 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt8, UInt32
 
-from jaxmarl_ltl._settings import Count
+from jaxmarl_ltl._core.settings import Count
 from jaxmarl_ltl.envs.protocol import Box, Environment, Outcome, player_names, settle_encoding
 from jaxmarl_ltl.envs.stag_hunt import picture
-from jaxmarl_ltl.envs.stag_hunt.glossary import MEANINGS
+from jaxmarl_ltl.envs.stag_hunt.rewards import HANDCRAFTED
 
 HARE, STAG = 0, 1
 _NOT_PLAYED = -1
 
 _NoNoise = UInt8[Array, ""]  # always 0: the game has no chance, but `vmap` needs an array
+MEANINGS = {
+    "both_hare": "both chose Hare",
+    "both_stag": "both chose Stag",
+    "mirrored": "both chose alike",
+    "unmirrored": "the choices differed",
+    "{agent}_hare": "the player chose Hare",
+    "{agent}_stag": "the player chose Stag",
+}
 
 
 @struct.dataclass
@@ -52,6 +60,7 @@ class StagHunt(Environment[StagHuntState, _NoNoise]):
 
     version: ClassVar[int] = 1
     atom_meanings = MEANINGS
+    handcrafted_rewards = HANDCRAFTED
     view_parameters: ClassVar[tuple[str, ...]] = ("observation",)
     horizon_parameter: ClassVar[str] = "max_moves"
 

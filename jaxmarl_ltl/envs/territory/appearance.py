@@ -1,7 +1,9 @@
 """What there is to see in Territory."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,12 +11,10 @@ from jaxtyping import Array
 
 from jaxmarl_ltl.envs import sprites
 from jaxmarl_ltl.envs.grid.appearance import Appearance, Scalar
+from jaxmarl_ltl.envs.grid.layouts import Layout
 from jaxmarl_ltl.envs.grid.pictures import Art, Scene
 from jaxmarl_ltl.envs.grid.views import Plane
-from jaxmarl_ltl.envs.territory.state import ZAP, TerritoryState
-
-if TYPE_CHECKING:
-    from jaxmarl_ltl.envs.territory.env import Territory
+from jaxmarl_ltl.envs.territory.state import ZAP, Avatars, Blocks, TerritoryState
 
 _FLOOR, _WALL, _RUBBLE, _FIRST_BLOCK = range(1, 5)  # tiles; the first two are observed
 _INTACT, _DAMAGED, _DESTROYED = range(1, 4)
@@ -27,15 +27,17 @@ _DEBRIS = "........ ........ .....-.. .-...... ........ ...--... ......-. ......
 _MARK = "x......x .x....x. ..x..x.. ...xx... ...xx... ..x..x.. .x....x. x......x"
 
 
+@dataclass(frozen=True)
 class TerritoryAppearance(Appearance[TerritoryState]):
     """Relative planes: my blocks, others' blocks, other players by facing, marked players,
     standing blocks, damaged blocks, walls. Status: readiness, frozen, marked, vanished."""
 
     shows_facings = True
 
-    def __init__(self, env: "Territory") -> None:
-        super().__init__(env.view, env.num_agents)
-        self.env = env
+    plan: Layout
+    block_health: int
+    readiness: Callable[[Avatars], Array]
+    is_dry: Callable[[Blocks], Array]
 
     def present(self, state: TerritoryState) -> Array:
         return state.avatars.present
@@ -46,20 +48,20 @@ class TerritoryAppearance(Appearance[TerritoryState]):
     def features(self, state: TerritoryState) -> list[Any]:
         marked = self.on_players(state, state.avatars.marks > 0)
         damaged = self._condition(state) == _DAMAGED
-        return [marked, state.blocks.health > 0, damaged, self.env.plan.has("#")]
+        return [marked, state.blocks.health > 0, damaged, self.plan.has("#")]
 
     def status(self, state: TerritoryState) -> list[Array]:
         avatars = state.avatars
         frozen, marked = (avatars.present & (t > 0) for t in (avatars.freezes, avatars.marks))
-        return [self.env.readiness(avatars), frozen, marked, ~avatars.present]
+        return [self.readiness(avatars), frozen, marked, ~avatars.present]
 
     def fields(self, state: TerritoryState) -> dict[str, Plane | Scalar]:
         blocks = state.blocks
         return {
             "AVATAR_STATES": Plane(self.on_players(state, 1 + (state.avatars.marks > 0)), 2),
             "BEAMS": Plane(state.beams, ZAP),
-            "CLAIMS": Plane(1 * (blocks.owners > 0) + self.env.is_dry(blocks), 2),
-            "READY_TO_SHOOT": Scalar(self.env.readiness(state.avatars)),
+            "CLAIMS": Plane(1 * (blocks.owners > 0) + self.is_dry(blocks), 2),
+            "READY_TO_SHOOT": Scalar(self.readiness(state.avatars)),
             "RESOURCES": Plane(self._condition(state), _DESTROYED),
             "RESOURCE_OWNERS": Plane(blocks.owners, self.players),
             "TERRAIN": Plane(self._terrain, _WALL),
@@ -98,7 +100,7 @@ class TerritoryAppearance(Appearance[TerritoryState]):
 
     def scene(self, state: TerritoryState) -> Scene:
         owners, condition = state.blocks.owners.astype(jnp.int32), self._condition(state)
-        wet = (owners > 0) & ~self.env.is_dry(state.blocks)
+        wet = (owners > 0) & ~self.is_dry(state.blocks)
         block = _FIRST_BLOCK + 4 * owners + 2 * wet + (condition == _DAMAGED)
         bare = jnp.where(condition == _DESTROYED, _RUBBLE, self._terrain)
         tiles = jnp.where(state.blocks.health > 0, block, bare)
@@ -106,9 +108,9 @@ class TerritoryAppearance(Appearance[TerritoryState]):
 
     def _condition(self, state: TerritoryState) -> Array:
         health = state.blocks.health
-        worn = np.uint8(_INTACT) + (health < self.env.block_health) + (health == 0)
+        worn = np.uint8(_INTACT) + (health < self.block_health) + (health == 0)
         return state.blocks.placed * worn
 
     @property
     def _terrain(self) -> np.ndarray:
-        return self.env.plan.codes({"#": _WALL}, default=_FLOOR)
+        return self.plan.codes({"#": _WALL}, default=_FLOOR)

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl._batching import in_player_order, lookup, put
-from jaxmarl_ltl._random import deal, nth, pick, uniform_arrays
-from jaxmarl_ltl._settings import Between, Probability
-from jaxmarl_ltl.envs.grid.atoms import event_atoms, label_events
+from jaxmarl_ltl._core.batching import in_player_order, lookup, put
+from jaxmarl_ltl._core.random import deal, nth, pick, uniform_arrays
+from jaxmarl_ltl._core.settings import Between, Probability
+from jaxmarl_ltl.envs.grid.atoms import event_atoms, event_meanings, label_events
 from jaxmarl_ltl.envs.grid.beams import Beam, readiness, trigger
-from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS
+from jaxmarl_ltl.envs.grid.endings import LIFECYCLE_ATOMS, LIFECYCLE_MEANINGS
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
 from jaxmarl_ltl.envs.grid.layouts import Layout, Rows, check_seats, shipped_rows
 from jaxmarl_ltl.envs.grid.moves import Move, turn, walk
-from jaxmarl_ltl.envs.grid.world import BeamLength, Gridworld, Players, Timer, settle_substrate
+from jaxmarl_ltl.envs.grid.substrate import BeamLength, Players, Substrate, Timer, settle_substrate
 from jaxmarl_ltl.envs.protocol import Outcome
 from jaxmarl_ltl.envs.territory.appearance import TerritoryAppearance
-from jaxmarl_ltl.envs.territory.glossary import MEANINGS
+from jaxmarl_ltl.envs.territory.rewards import HANDCRAFTED
 from jaxmarl_ltl.envs.territory.state import (
     PAINT,
     ZAP,
@@ -40,10 +40,18 @@ _TEAM_ATOMS = (
     "all_zappers_ready",
     "any_zapper_cooling_down",
 )
+MEANINGS = {
+    **event_meanings({"resource_claimed": "claimed a block"}),
+    "collective_resource_claimed": "the summed reward is positive: a payout, despite the name",
+    "collective_resource_claimed_ever": "there was a payout, now or earlier",
+    "all_zappers_ready": "nobody is cooling down, frozen or gone",
+    "any_zapper_cooling_down": "somebody is cooling down, frozen or gone",
+    **LIFECYCLE_MEANINGS,
+}
 
 
 @dataclass(frozen=True)
-class Territory(Gridworld[TerritoryState, TerritoryNoise]):
+class Territory(Substrate[TerritoryState, TerritoryNoise]):
     """Players paint solid blocks, which later pay their owner. Zaps break blocks and punish.
 
     Actions: the seven of `Move`, 7 zap, 8 claim beam. A step runs: vanish and thaw, turn, zap in
@@ -55,6 +63,7 @@ class Territory(Gridworld[TerritoryState, TerritoryNoise]):
 
     version: ClassVar[int] = 1
     atom_meanings = MEANINGS
+    handcrafted_rewards = HANDCRAFTED
 
     substrate_name: str = "territory__rooms"
     layout: Rows | None = None
@@ -228,7 +237,9 @@ class Territory(Gridworld[TerritoryState, TerritoryNoise]):
 
     @cached_property
     def _appearance(self) -> TerritoryAppearance:
-        return TerritoryAppearance(self)
+        return TerritoryAppearance(
+            self.view, self.num_agents, self.plan, self.block_health, self.readiness, self.is_dry
+        )
 
 
 def _is_free(avatars: Avatars) -> Bool[Array, "agents"]:

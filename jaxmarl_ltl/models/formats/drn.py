@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxmarl_ltl._core import storage
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.distribution import StateDistribution
 from jaxmarl_ltl.models.model import ExplicitModel, number_actions, rewards_by_choice
@@ -42,15 +43,9 @@ def write_drn(model: ExplicitModel, path: str | os.PathLike[str], comment: str =
     starts, chances = model.initial.support()
     if not np.allclose(chances, chances[0], rtol=1e-9, atol=0):
         raise ModelError("DRN cannot hold uneven starts. Write model.with_single_start() instead.")
-    target = Path(path).expanduser()
-    partial = target.with_name(f"{target.name}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            file.writelines(f"// {line}\n" for line in comment.splitlines())
-            file.writelines(_text(model, starts))
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with storage.writing(Path(path).expanduser()) as file:
+        file.writelines(f"// {line}\n".encode() for line in comment.splitlines())
+        file.writelines(map(str.encode, _text(model, starts)))
 
 
 def _text(model: ExplicitModel, starts: np.ndarray) -> Iterator[str]:

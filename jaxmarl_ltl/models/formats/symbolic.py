@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmarl_ltl._optional import import_extra
+from jaxmarl_ltl._core.optional import import_extra
 from jaxmarl_ltl.errors import UserError, located, suggest
 from jaxmarl_ltl.models.formats.storm import StormpyFormatter
 from jaxmarl_ltl.models.model import ExplicitModel

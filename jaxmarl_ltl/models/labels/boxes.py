@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmarl_ltl._optional import import_extra
+from jaxmarl_ltl._core.optional import import_extra
 from jaxmarl_ltl.errors import UserError
 
 _MAX_BRANCHES = 10_000

@@ -12,6 +12,8 @@ from jaxmarl_ltl.models.labels import boxes, properties
 
 @dataclass(frozen=True)
 class StateLabel:
+    """A name for the states that meet a predicate."""
+
     name: str
     predicate: Callable[[Any], Any]
 
@@ -20,6 +22,8 @@ class StateLabel:
 
 
 class StateLabeler:
+    """Several labels, with distinct names."""
+
     def __init__(self, labels: Iterable[StateLabel]) -> None:
         self.labels = tuple(sorted(labels, key=lambda label: label.name))
         if len(self.get_labels()) < len(self.labels):

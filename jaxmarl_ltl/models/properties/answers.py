@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmarl_ltl._settings import convert
+from jaxmarl_ltl._core.settings import convert
 from jaxmarl_ltl.errors import located
 from jaxmarl_ltl.models.formats import load_with_property
 from jaxmarl_ltl.models.model import ExplicitModel

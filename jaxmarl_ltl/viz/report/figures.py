@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from jaxmarl_ltl.evaluation import CrossPlay
+from jaxmarl_ltl.equilibria.crossplay import CrossPlay
 from jaxmarl_ltl.studies.results import SeedResult, TaskResults, Variant
 
 STYLE: Any = {
@@ -33,7 +33,7 @@ def learning_curves(task: TaskResults) -> Figure:
     """A line for the mean over seeds, in a band from the least to the most."""
     game = task.game
     panels = [(spec.agent_id, "satisfaction", spec.agent_id) for spec in game.specs]
-    panels += [("team return", "return", None)] * game.is_safety_task
+    panels += [("team return", "return", None)] * (not game.specs)
     panels += [("violations so far", "violations", game.agents[0])] * bool(game.safety)
     figure, grid = _panels(len(panels), 2.7, 0.2 * len(task.variants) / _COLUMNS)
     for axes, (title, column, agent) in zip(grid, panels, strict=True):
@@ -78,16 +78,15 @@ def satisfaction(task: TaskResults) -> Figure:
 def return_against_violations(task: TaskResults) -> Figure:
     """A point for each seed. In a temporal game, the mean satisfaction stands for the return."""
     figure, grid = _panels(2, 3.0, 0.2 * len(task.variants) / _COLUMNS, sharey=True)
-    safety_task = task.game.is_safety_task
     for number, variant in enumerate(task.variants):
         results = [own.result for own in variant.seeds]
-        scores = [r.team_return if safety_task else np.mean(r.satisfaction) for r in results]
+        scores = [result.score for result in results]
         look = {"color": _look(number)["color"], "marker": "os^DvP"[number % 6], "alpha": 0.8}
         violations = [own.training_violations or 0 for own in variant.seeds]
         grid[0].scatter(violations, scores, label=_short(variant), **look)
         grid[1].scatter([r.violations / r.episodes for r in results], scores, **look)
     grid[0].set(xlabel="unsafe episodes in training", xlim=_from_zero(grid[0]))
-    grid[0].set_ylabel("team return" if safety_task else "mean satisfaction")
+    grid[0].set_ylabel(f"mean {results[0].score_name}")
     grid[1].set(xlabel="unsafe share of evaluation episodes", xlim=(-0.03, 1.03))
     for axes in grid:
         axes.grid()

@@ -2,7 +2,7 @@
 
 import html
 
-from jaxmarl_ltl import _spreadsheets
+from jaxmarl_ltl._core import spreadsheets
 from jaxmarl_ltl.studies.summaries import Table
 
 _MARKS = dict.fromkeys(["missing", "unfinished", "failed", "unreadable"], "gap")
@@ -48,7 +48,7 @@ def as_html(table: Table) -> str:
 def as_csv(table: Table) -> str:
     """Every row, with numbers in full."""
     rows = ([row.get(name) for name in table.columns] for row in table.rows)
-    return _spreadsheets.as_csv([table.columns, *rows])
+    return spreadsheets.as_csv([table.columns, *rows])
 
 
 def as_latex(table: Table) -> str:

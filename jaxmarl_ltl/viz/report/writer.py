@@ -7,8 +7,9 @@ from pathlib import Path
 
 import matplotlib
 
+from jaxmarl_ltl._core import storage
 from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.experiments import storage
+from jaxmarl_ltl.evaluation.performance import Performance
 from jaxmarl_ltl.studies import rankings, summaries
 from jaxmarl_ltl.studies.rankings import Ranking, RankSettings
 from jaxmarl_ltl.studies.results import Results, SeedResult, TaskResults, gather
@@ -126,7 +127,7 @@ def _add_ranking(page: Page, task: TaskResults, ranked: Ranking | None, play: bo
 def _add_automata(page: Page, task: TaskResults) -> None:
     game = task.game
     formulas = [*(spec.formula for spec in game.specs), *game.safety]
-    automata = [*game.automata[: len(game.specs)], *game.safety_automata]
+    automata = [*game.automata, *game.safety_automata]
     distinct = list(dict(zip(formulas, automata, strict=True)).items())
     for number, (formula, automaton) in enumerate(distinct[:_MOST_AUTOMATA]):
         try:
@@ -157,7 +158,7 @@ def _add_replay(page: Page, task: TaskResults) -> None:
 
 
 def _score(own: SeedResult) -> float:
-    if own.run.game.is_safety_task:
+    if isinstance(own.result, Performance):
         return own.result.team_return
     pairs = zip(own.result.specs, own.result.satisfaction, strict=True)
     return sum(share if spec.maximises else 1 - share for spec, share in pairs)

@@ -226,7 +226,7 @@ def test_the_picture_shows_what_the_legend_says():
         ({"initial_distance": 19.99999999}, "float32"),
         ({"t_act": 0}, "above 0"),
         ({"t_act": 1e39}, "at most"),
-        ({"max_distance": 1e30}, "Narrow the limits"),
+        ({"max_distance": 1e30}, "over 1,000,000 atoms.*narrower limits"),
     ],
 )
 def test_bad_parameters_are_refused(parameters, message):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.envs.cooking_zoo import CookingZoo
 from jaxmarl_ltl.envs.cooking_zoo.state import FOODS, CookingZooState
 from tests.envs.safety.comparing import assert_same, label_rows, stack

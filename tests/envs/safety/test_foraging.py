@@ -146,8 +146,8 @@ def test_lifters_are_paid_by_level_and_a_lone_loader_fails(parameters, together,
     assert (lifted.rewards.tolist(), failed.rewards.tolist()) == (together, alone)
     assert (bool(lifted.terminated), bool(lifted.truncated)) == (True, False)
     assert (bool(failed.terminated), bool(failed.truncated)) == (False, True)
-    conduct = {a for a in true_atoms(env, failed.labels) if a.endswith(("_load", "_ok"))}
-    assert conduct == {"agent_1_failed_load", "agent_1_coop_load_ok"}
+    complete_study = {a for a in true_atoms(env, failed.labels) if a.endswith(("_load", "_ok"))}
+    assert complete_study == {"agent_1_failed_load", "agent_1_coop_load_ok"}
 
 
 def test_forced_cooperation_needs_the_whole_team():

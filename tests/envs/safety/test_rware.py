@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import chisquare
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl._batching import take
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.envs.rware import Rware
 from jaxmarl_ltl.envs.rware.state import DOWN, LEFT, RIGHT, UP, Breaches, RwareState
 from jaxmarl_ltl.envs.rware.traffic import cleared_to_move

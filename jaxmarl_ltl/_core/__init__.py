@@ -1,0 +1,1 @@
+"""What every package needs: settings, randomness, batching, devices and storage."""

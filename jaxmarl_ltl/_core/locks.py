@@ -1,0 +1,62 @@
+"""One writer to a folder, among the processes of any hosts that share it."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from jaxmarl_ltl.errors import UserError
+
+LOCK = ".lock"  # how the names of a folder's lock files begin
+_LEASE = Path(f"{LOCK}s", "lease")
+_LEASE_SECONDS, _HEARTBEAT_SECONDS = 30.0, 1.0
+
+_held: dict[Path, filelock.SoftFileLease] = {}
+
+
+class Busy(UserError):
+    """Another process holds the folder's lock."""
+
+
+@contextlib.contextmanager
+def sole_writer(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Hold a lease on the folder. Unlike `flock`, that works on every shared file system.
+
+    A killed holder's passes on at once on its own host, and elsewhere when it runs out.
+    """
+    path, busy = (
+        folder.absolute() / _LEASE,
+        Busy(f"Another process is writing the run in {folder}."),
+    )
+    if folder.absolute() in _held and not wait:
+        raise busy
+    lease = filelock.SoftFileLease(
+        path, lease_duration=_LEASE_SECONDS, heartbeat_interval=_HEARTBEAT_SECONDS
+    )
+    renewals = set()
+
+    def holder_lives() -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            renewals.add(path.stat().st_mtime_ns)
+        return len(renewals) > 1 and not wait
+
+    try:
+        lease.acquire(cancel_check=holder_lives)
+    except filelock.Timeout:
+        raise busy from None
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from None
+    _held[folder.absolute()] = lease
+    try:
+        yield
+    finally:
+        del _held[folder.absolute()]
+        lease.release()
+
+
+def check_held(path: Path) -> None:
+    """A process that was suspended may have lost a folder to another."""
+    for folder in path.absolute().parents:
+        if folder in _held and _held[folder].compromise:
+            raise Busy(f"Another process has taken over the run in {folder}.")

@@ -1,0 +1,1 @@
+"""Timing our programs, and our peers'."""

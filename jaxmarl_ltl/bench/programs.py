@@ -1,0 +1,133 @@
+"""Timing compiled programs in turns, so that noisy machines still give fair ratios."""
+
+import statistics
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxmarl_ltl.bench.workloads import Workload
+from jaxmarl_ltl.learners.learner import Learner
+from jaxmarl_ltl.training import memory
+from jaxmarl_ltl.training.loop import Trainer
+from jaxmarl_ltl.training.members import Seeds
+
+Name = TypeVar("Name")
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Joint environment steps, as the median over repeats."""
+
+    envs: int
+    steps_per_second: float
+    steps_per_cpu_second: float
+    compile_seconds: float  # tracing included
+    peak_bytes: int | None  # as the compiler plans it, for one device
+
+
+class Program(ABC):
+    """Compiled work that carries on from one call to the next, in rounds of equal size."""
+
+    envs: int
+    steps_per_round: int
+    compile_seconds: float
+    peak_bytes: int | None
+    least_rounds = 1  # in one timing
+
+    @abstractmethod
+    def run(self, rounds: int) -> None:
+        """Returns when they are done."""
+
+    def time(self, rounds: int) -> tuple[float, float]:
+        """Seconds on the clock, and on all processors together."""
+        wall, cpu = time.perf_counter(), time.process_time()
+        self.run(rounds)
+        return time.perf_counter() - wall, time.process_time() - cpu
+
+    def rounds_for(self, seconds: float) -> int:
+        self.run(1)  # the first call is the slowest
+        rounds = 1
+        while (taken := self.time(rounds)[0]) < seconds / 4:
+            rounds *= 4
+        return max(self.least_rounds, round(rounds * seconds / taken))
+
+
+def measure(programs: Mapping[Name, Program], seconds: float, repeats: int) -> dict[Name, Speed]:
+    """Each timing lasts about `seconds`. They are interleaved, so a slow spell hits them all."""
+    rounds = {name: program.rounds_for(seconds) for name, program in programs.items()}
+    turns = [{name: p.time(rounds[name]) for name, p in programs.items()} for _ in range(repeats)]
+
+    def speed(name: Name, program: Program) -> Speed:
+        wall, cpu = (statistics.median(turn[name][i] for turn in turns) for i in range(2))
+        steps, cpu = rounds[name] * program.steps_per_round, cpu or wall  # a coarse clock reads 0
+        costs = program.compile_seconds, program.peak_bytes
+        return Speed(program.envs, steps / wall, steps / cpu, *costs)
+
+    return {name: speed(name, program) for name, program in programs.items()}
+
+
+class Stepping(Program):
+    """Uniform random play. A round is one step of every environment."""
+
+    # Each call maps a large batch's scratch memory afresh, which can cost several steps' time.
+    least_rounds = 16
+
+    def __init__(self, workload: Workload, envs: int) -> None:
+        self.workload, self.envs, self.steps_per_round = workload, envs, envs
+        start, key = time.perf_counter(), jax.random.key(0)
+        reset = jax.jit(lambda key: jax.vmap(workload.reset)(jax.random.split(key, envs)))
+        shapes = jax.eval_shape(self._step, (reset.eval_shape(key), (), key))
+        self._compiled = jax.jit(self._run, donate_argnums=0).lower(shapes, 0).compile()
+        self.compile_seconds = time.perf_counter() - start
+        self.peak_bytes = memory.peak_bytes(self._compiled)
+        memory.check_fits(self.peak_bytes)
+        state = jax.tree.map(_with_dtype_of, reset(key), shapes[0])
+        self.carry = state, jax.tree.map(jnp.zeros_like, shapes[1]), key
+
+    def run(self, rounds: int) -> None:
+        self.carry = jax.block_until_ready(self._compiled(self.carry, rounds))
+
+    def _run(self, carry: Any, rounds: Array) -> Any:
+        return jax.lax.fori_loop(0, rounds, lambda _, carry: self._step(carry), carry)
+
+    def _step(self, carry: tuple[Any, Any, PRNGKeyArray]) -> tuple[Any, Any, PRNGKeyArray]:
+        state, output, key = carry
+        key, action_key, step_key = jax.random.split(key, 3)
+        draws = jax.random.bits(action_key, (self.envs, self.workload.num_agents), jnp.uint32) >> 8
+        # Actions stay uniform, but shift by one entry of each output. As the entry is chosen at
+        # run time, the compiler must produce every output in full on every step.
+        entries = [x.reshape(self.envs, -1) for x in jax.tree.leaves(output) if x.size]
+        shift = sum(x[:, draws[0, 0] // 256 % x.shape[1]] != 0 for x in entries)
+        actions = (
+            draws.astype(jnp.int32) + jnp.reshape(shift, (-1, 1))
+        ) % self.workload.num_actions
+        keys = jax.random.split(step_key, self.envs)
+        return *jax.vmap(self.workload.step)(keys, state, actions), key
+
+
+def _with_dtype_of(x: Array, like: jax.ShapeDtypeStruct) -> Array:
+    """A peer's reset and step may disagree on types. Its keys have no `astype`, and need none."""
+    return x if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x.astype(like.dtype)
+
+
+class Training(Program):
+    """The program that `run` trains one seed with. A round is an update."""
+
+    def __init__(self, learner: Learner) -> None:
+        memory.check_fits(memory.least_bytes(learner, seeds=1))
+        start, budget = time.perf_counter(), learner.budget
+        self._trainer = Trainer(Seeds(learner, [0]))
+        self.compile_seconds = time.perf_counter() - start
+        self.envs, self.steps_per_round = budget.num_envs, budget.steps_per_update
+        self.peak_bytes = self._trainer.peak_bytes
+        memory.check_fits(self.peak_bytes)
+        self._progress = self._trainer.start()
+
+    def run(self, rounds: int) -> None:
+        self._progress, _ = jax.block_until_ready(self._trainer.advance(self._progress, rounds))

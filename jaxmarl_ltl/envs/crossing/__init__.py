@@ -1,0 +1,5 @@
+"""Crossing."""
+
+from jaxmarl_ltl.envs.crossing.env import Crossing
+
+__all__ = ["Crossing"]

@@ -1,0 +1,87 @@
+"""Giving an environment further atoms."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool
+
+from jaxmarl_ltl.envs.protocol import Environment, Outcome
+from jaxmarl_ltl.errors import UserError
+
+Labeller = Callable[[Any, Array, Any], Mapping[str, ArrayLike]]
+"""From the state before a step, the joint action and the state after it, each atom's truth."""
+
+
+def with_labeller(env: Environment, labeller: Labeller | None) -> Environment:
+    """The same rules with those atoms too. A start counts as an idle step to itself."""
+    if labeller is None:
+        return env
+    return _labelled(type(env), labeller).from_mapping(env.parameters())
+
+
+def labeller_of(env: Environment) -> tuple[Environment, Labeller | None]:
+    """What `with_labeller` was given."""
+    return getattr(env, "_parts", (env, None))
+
+
+def by_name(labels: Any, agents: tuple[str, ...]) -> dict[str, Bool[Array, ""]]:
+    """One truth value for each atom. A name with `{agent}` has one for each agent."""
+    if not isinstance(labels, Mapping):
+        raise UserError(f"Labels must be a dictionary by atom, not {type(labels).__name__}.")
+    found: dict[str, Array] = {}
+    for name, value in labels.items():
+        names = [name.replace("{agent}", a) for a in agents] if "{agent}" in name else [name]
+        if jnp.shape(value) != (len(agents),) * ("{agent}" in name):
+            raise UserError(
+                f"The atom '{name}' has shape {jnp.shape(value)}. Give one truth value, or with "
+                "'{agent}' in its name one for each agent."
+            )
+        found |= dict(zip(names, jnp.asarray(value, bool).reshape(-1), strict=True))
+    return found
+
+
+def names_given_by(label: Callable[[Any], Mapping[str, Any]], env: Environment) -> tuple[str, ...]:
+    """The keys of `label(state)`, in its own order."""
+    names: list[str] = []
+    jax.eval_shape(lambda: names.extend(label(env.reset(jax.random.key(0)))))
+    return tuple(names)
+
+
+@functools.cache
+def _labelled(kind: Any, labeller: Labeller) -> type[Environment]:
+    """A subclass, so that whatever fits the environment, such as a trained policy, fits it too."""
+
+    class Labelled(kind):
+        @functools.cached_property
+        def _parts(self) -> tuple[Environment, Labeller]:
+            return kind.from_mapping(self.parameters()), labeller
+
+        @functools.cached_property
+        def atoms(self) -> tuple[str, ...]:
+            own, added = self._parts[0].atoms, names_given_by(self._at_rest, self._parts[0])
+            if taken := set(own) & set(added):
+                raise UserError(f"The labeller gives '{min(taken)}', which is an atom already.")
+            return (*own, *added)
+
+        def provides(self, method: str) -> bool:
+            return self._parts[0].provides(method)
+
+        def transition(self, state: Any, actions: Array, noise: Any) -> tuple[Any, Outcome]:
+            after, outcome = self._parts[0].transition(state, actions, noise)
+            added = by_name(labeller(state, actions, after), self.agents).values()
+            return after, dataclasses.replace(outcome, labels=jnp.hstack([outcome.labels, *added]))
+
+        def initial_labels(self, state: Any) -> Array:
+            own = self._parts[0].initial_labels(state)
+            return jnp.hstack([own, *self._at_rest(state).values()])
+
+        def _at_rest(self, state: Any) -> dict[str, Array]:
+            idle = jnp.full(self.num_agents, self.idle_action, jnp.int32)
+            return by_name(labeller(state, idle, state), self.agents)
+
+    Labelled.__name__ = kind.__name__
+    return Labelled

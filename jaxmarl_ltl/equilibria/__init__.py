@@ -1,0 +1,1 @@
+"""Deviations, NashConv, cross-play and AlphaRank."""

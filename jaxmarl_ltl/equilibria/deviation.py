@@ -1,0 +1,82 @@
+"""The game that one agent faces while all the others play frozen policies."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
+
+from jaxmarl_ltl._core.batching import replace_if
+from jaxmarl_ltl.games.match import Match, SeatMemories
+from jaxmarl_ltl.games.playable import timestep
+from jaxmarl_ltl.games.rewards import reward_of
+from jaxmarl_ltl.games.state import GameState
+from jaxmarl_ltl.games.timestep import Observation, TimeStep
+
+
+@struct.dataclass
+class DeviationState(GameState):
+    memories: SeatMemories = dataclasses.field(kw_only=True)
+
+
+class Deviation:
+    """A `Playable` game of one agent, which is paid its verdicts. Its state keeps every monitor.
+
+    The seat and the policies' parameters may be traced, so one program serves all of them.
+    """
+
+    num_agents, bootstraps = 1, False
+    shield = None  # it keeps to the masks, but has no say in the shield's profile
+
+    def __init__(self, match: Match, seat: Int[ArrayLike, ""]) -> None:
+        self.match, self.seat, game = match, seat, match.game
+        self.env, self.options, self.num_actions = game.env, game.options, game.num_actions
+        self.safety_monitor, self.ends_when_settled = game.safety_monitor, game.ends_when_settled
+        self.objectives = dataclasses.replace(game.objectives, seat=seat)
+        self.reward = reward_of(game.env, self.objectives, shaped=False)
+
+    def start(self, key: PRNGKeyArray, profile: ArrayLike | None = None) -> DeviationState:
+        return _start(self.match, key)
+
+    def step_with_final(
+        self, key: PRNGKeyArray, state: Any, actions: ArrayLike
+    ) -> tuple[GameState, GameState, TimeStep]:
+        count = self.env.num_agents
+        keys = jax.random.split(key, count + 2)
+        frozen, memories = self.match.act(state, state.memories, keys[:count])
+        joint = jnp.where(jnp.arange(count) == self.seat, actions, frozen)
+        final, memories, outcome = self.match.advance(keys[count], state, memories, joint)
+        final = DeviationState(**vars(final), memories=memories)
+
+        if self.ends_when_settled:  # here the deviator's verdict is the only one that matters
+            cut = self.objectives.settled(final.monitors)[0] & ~outcome.truncated
+            outcome = dataclasses.replace(outcome, terminated=outcome.terminated | cut)
+        rewards, _ = self.reward(state, final.monitors, outcome)
+        outcome = dataclasses.replace(outcome, rewards=rewards)
+        after = replace_if(outcome.done, final, _start, self.match.without_parameters(), keys[-1])
+        return after, final, timestep(self, state, after, final, outcome)
+
+    def observe(self, state: GameState) -> Observation:
+        return jax.tree.map(self._own, self.match.game.observe(state))
+
+    def action_mask(self, state: GameState) -> Bool[Array, "1 actions"]:
+        return self._own(self.match.game.action_mask(state))
+
+    def joint_mask(self, state: GameState) -> Bool[Array, "actions"]:
+        return self.action_mask(state)[0]
+
+    def global_state(self, state: GameState) -> Observation:
+        return self.match.game.global_state(state)
+
+    def verdicts(self, state: GameState) -> Bool[Array, "1"]:
+        return self._own(self.match.game.verdicts(state))
+
+    def _own(self, stacked: Array) -> Array:
+        return self.objectives.own(stacked, axis=0)
+
+
+def _start(match: Match, key: PRNGKeyArray) -> DeviationState:
+    state, memories = match.start(key)
+    return DeviationState(**vars(state), memories=memories)

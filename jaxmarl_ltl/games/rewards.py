@@ -1,0 +1,106 @@
+"""How a game pays: by its objectives' verdicts, or by a reward of the environment's."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxmarl_ltl.envs.handcrafted import Events, HandcraftedReward
+from jaxmarl_ltl.envs.protocol import Environment, Outcome
+from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.games.objectives import Objectives
+from jaxmarl_ltl.games.state import GameState
+from jaxmarl_ltl.logic.monitors import MonitorState
+
+UNBOUNDED = (-math.inf, math.inf)
+RewardMemory = Bool[Array, "agents bits"]
+Shaping = Callable[[Any, Array, Any], Float[ArrayLike, "agents"]]
+"""From the state before a step, the joint action and the state after it, a further reward."""
+
+
+@dataclass(frozen=True)
+class VerdictReward:
+    """The verdict on the last step, or if `early` each change in the verdict so far."""
+
+    objectives: Objectives
+    early: bool
+    range: tuple[float, float]  # of what the rest of an episode can pay
+
+    memory_bits: ClassVar[int] = 0
+
+    def __call__(
+        self, before: GameState, after: MonitorState, outcome: Outcome
+    ) -> tuple[Float[Array, "players"], RewardMemory]:
+        return self.of_move(before.monitors, after, before.step, outcome.done), before.memory
+
+    def of_move(
+        self, before: MonitorState, after: MonitorState, step: Int[Array, ""], done: Array
+    ) -> Float[Array, "players"]:
+        winning = self.objectives.winning
+        return (
+            winning(after) - (step > 0) * winning(before) if self.early else done * winning(after)
+        )
+
+
+@dataclass(frozen=True)
+class EnvironmentReward:
+    """Its own, or one of its `handcrafted_rewards`."""
+
+    env: Environment
+    handcrafted: HandcraftedReward | None
+
+    range: ClassVar[tuple[float, float]] = UNBOUNDED
+
+    @property
+    def memory_bits(self) -> int:
+        return self.handcrafted.memory_bits if self.handcrafted else 0
+
+    def __call__(
+        self, before: GameState, after: MonitorState, outcome: Outcome
+    ) -> tuple[Float[Array, "agents"], RewardMemory]:
+        if self.handcrafted is None:
+            return outcome.rewards.astype(jnp.float32), before.memory
+        labels = dict(zip(self.env.atoms, outcome.labels, strict=True))
+        paid = [
+            self.handcrafted.pay(Events(agent, labels, native, outcome.done), memory)
+            for agent, native, memory in zip(
+                self.env.agents, outcome.rewards, before.memory, strict=True
+            )
+        ]
+        rewards, memories = zip(*paid, strict=True)
+        return jnp.stack(rewards).astype(jnp.float32), jnp.stack(memories)
+
+
+Reward = VerdictReward | EnvironmentReward
+
+
+def reward_of(env: Environment, objectives: Objectives, shaped: bool) -> Reward:
+    options, offered = objectives.options, {"native": None, **env.handcrafted_rewards}
+    handcrafted = offered[resolve_name("handcrafted reward", options.handcrafted, offered)]
+    if options.reward_mode == "handcrafted":
+        if not all(spec.maximises for spec in objectives.specs):
+            raise UserError(
+                "A handcrafted reward encourages its formula, so it cannot serve a '<=' or '<' "
+                "objective. Use reward_mode 'objective' or 'early'."
+            )
+        return EnvironmentReward(env, handcrafted)
+    if not objectives.specs:
+        raise UserError(
+            f"A safety task has no objective for reward_mode '{options.reward_mode}' to pay. Give "
+            "it a 'formula', or use 'handcrafted' for the environment's reward."
+        )
+    early = options.reward_mode == "early"
+    return VerdictReward(objectives, early, UNBOUNDED if shaped else (-1.0 if early else 0.0, 1.0))
+
+
+def with_shaping(outcome: Outcome, added: ArrayLike) -> Outcome:
+    if jnp.shape(added) not in ((), outcome.rewards.shape):
+        raise UserError(
+            f"'shaping' must give one reward for each of the {len(outcome.rewards)} agents, and "
+            f"gave shape {jnp.shape(added)}."
+        )
+    return dataclasses.replace(outcome, rewards=outcome.rewards + jnp.asarray(added, jnp.float32))

@@ -1,0 +1,1 @@
+"""Nash-Q: stage games, and a table or networks of their payoffs."""

@@ -1,0 +1,1 @@
+"""PPO, and the parts that make its variants."""

@@ -1,0 +1,238 @@
+"""PPO. Who chooses, what the critic reads and estimates, and any constraint are its parts."""
+
+import dataclasses
+import math
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, PRNGKeyArray
+
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.random import categorical
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.games.policy import Policy
+from jaxmarl_ltl.games.rollout import Window
+from jaxmarl_ltl.games.state import GameState
+from jaxmarl_ltl.games.timestep import Observation
+from jaxmarl_ltl.learners.architecture import Architecture
+from jaxmarl_ltl.learners.counterfactual import check_relabelling, with_variants
+from jaxmarl_ltl.learners.experience import Experience
+from jaxmarl_ltl.learners.learner import Figures, Learner, Metrics, as_key_data
+from jaxmarl_ltl.learners.minibatches import as_streams, minibatches, select
+from jaxmarl_ltl.learners.optimiser import Optimiser
+from jaxmarl_ltl.learners.ppo import losses
+from jaxmarl_ltl.learners.ppo.choosers import Centre, Independent
+from jaxmarl_ltl.learners.ppo.constraints import Unconstrained
+from jaxmarl_ltl.learners.ppo.critics import JointCritic, StateCritic
+from jaxmarl_ltl.learners.ppo.state import PPOState, Samples
+from jaxmarl_ltl.learners.settings import PPOSettings
+from jaxmarl_ltl.networks.heads import PR2_HEADS
+from jaxmarl_ltl.networks.layers import masked_log_softmax, of_action
+from jaxmarl_ltl.networks.network import Team
+from jaxmarl_ltl.networks.torsos import Memory
+
+
+@dataclass(frozen=True)
+class IPPO(Learner):
+    """Each agent runs PPO on its own observation and reward, for `steps` joint steps.
+
+    `pr2` gives the critic a value for each joint action, `counterfactual` adds relabelled copies
+    of each batch, and with `central_critic` this is MAPPO.
+    """
+
+    settings: PPOSettings = dataclasses.field(default_factory=PPOSettings)
+    _: KW_ONLY
+    network: nn.Module | None = None
+    optimizer: optax.GradientTransformation | None = None
+    pr2: bool = False
+    counterfactual: bool = False
+    central_critic: bool = False
+    chooser: type[Independent | Centre] = Independent
+    constraint: type[Unconstrained] = Unconstrained
+
+    def __post_init__(self) -> None:
+        if self.counterfactual and self.central_critic:
+            raise UserError("Counterfactual replay cannot relabel what a central critic reads.")
+        if self.counterfactual:
+            check_relabelling(self.game)
+        _ = self.critics  # the parts refuse now what they cannot do
+
+    def initialise(self, key: PRNGKeyArray) -> PPOState:
+        network_key, reset_key, training_key, constraint_key = jax.random.split(key, 4)
+        envs = self.budget.num_envs
+        episodes = self.start_episodes(reset_key, self.actors.blank_memory(envs))
+        first = take(episodes.state, 0)
+        halve = jax.vmap(lambda key: tuple(jax.random.split(key)))
+        actor_keys, critic_keys = halve(self.architecture.keys(network_key))
+        obs, _ = self._chooser.see(first)
+        params = {
+            "actor": self.actors.init(actor_keys, obs),
+            "critic": self.critics.init(
+                critic_keys, self.see_all(first)[0] if self.central_critic else obs
+            ),
+        }
+        return PPOState(
+            *(params, episodes, as_key_data(training_key), jnp.int32(0)),
+            optimiser=self._optimiser.init(params),
+            critic_memory=self.critics.blank_memory(envs),
+            constraint=self._constraint.init(constraint_key, obs),
+        )
+
+    def learn(self, state: PPOState, trainable: Bool[Array, "agents"]) -> tuple[PPOState, Metrics]:
+        rollout_key, shuffle_key, relabel_key = state.update_keys(3)
+        learns, spent = self._chooser.learning(trainable), self.budget.spent(state.updates)
+        act = partial(self.explore, state.params)
+        episodes, window, totals = self.collect(state, act, rollout_key)
+        constraint, figures = self._constraint.review(
+            state.constraint, window, totals, spent, learns
+        )
+        state = dataclasses.replace(state, constraint=constraint)
+        samples, critic_memory = self.samples(state, window, relabel_key)
+
+        def loss(params: Any, minibatch: Array) -> tuple[Array, Figures]:
+            return self._loss(params, select(samples, minibatch), spent)
+
+        order = minibatches(shuffle_key, samples, self.settings.epochs, self.settings.minibatches)
+        after, parts = self._optimiser.run(state, loss, order, spent, learns)
+        if own := self._constraint.step(self.actors, state, samples, learns):
+            after, parts = self.with_networks(after, own[0]), parts | own[1]
+        after = dataclasses.replace(after, episodes=episodes, critic_memory=critic_memory)
+        return after, Metrics(totals, parts | figures)
+
+    def make_policy(self, params: Any, agent: int) -> Policy:
+        """Samples from its softmax."""
+        return self._chooser.policy(self.actors, params["actor"], agent)
+
+    def with_networks(self, state: PPOState, networks: Any) -> PPOState:
+        return dataclasses.replace(state, params=state.params | {"actor": networks})
+
+    def explore(
+        self, params: Any, memory: Memory, state: GameState, key: PRNGKeyArray
+    ) -> tuple[Array, Memory, Array]:
+        """The joint action, the memory, and each choice's log-probability."""
+        obs, mask = self._chooser.see(state)
+        logits, memory = self.actors.apply(params["actor"], memory, obs)
+        log_probabilities = masked_log_softmax(logits, mask)
+        choices = categorical(key, log_probabilities)
+        return self._chooser.actions(choices), memory, of_action(log_probabilities, choices)
+
+    def see_all(self, state: GameState) -> tuple[Observation, Array]:
+        """What central critics read."""
+        size, whole = self._chooser.size, self.game.global_state(state)
+        views = jax.tree.map(lambda x: jnp.broadcast_to(x, (size, *x.shape)), whole)
+        return views, self._chooser.see(state)[1]
+
+    def samples(self, state: PPOState, window: Window, key: PRNGKeyArray) -> tuple[Samples, Memory]:
+        """The batch, and the critic's memory after it."""
+        scale, envs = self.settings.reward_scale, self.budget.num_envs
+        seen = self._chooser.experience(Experience.of(self.game, window, scale), window)
+        seen = self._constraint.experience(state.constraint, seen, window)
+        useful = jnp.ones(seen.actions.shape, bool)
+        if self.counterfactual:
+            seen, useful = with_variants(self.game, seen, self.settings.counterfactuals, key, scale)
+        copies = seen.done.shape[1] // envs
+        # Relabelled streams borrow the factual memory, which is all there is.
+        memories = jax.tree.map(
+            lambda x: jnp.tile(x, (copies, 1, 1)), (state.episodes.memory, state.critic_memory)
+        )
+
+        log_probabilities = behaviour = jnp.tile(window.recorded, (1, copies, 1))
+        policies: Any = None
+        if self.counterfactual or self.critic.needs_policy:
+            logits = seen.read(self.actors, state.params["actor"], memories[0])[:2]
+            now, then = map(masked_log_softmax, logits, (seen.mask, seen.next_mask))
+            log_probabilities, policies = (
+                of_action(now, seen.actions),
+                (jnp.exp(now), jnp.exp(then)),
+            )
+        importance = jnp.exp(jnp.minimum(log_probabilities - behaviour, 0))
+
+        valued = seen.through(self.see_all, window) if self.central_critic else seen
+        now, then, memory = valued.read(self.critics, state.params["critic"], memories[1])
+        estimates = self.critic.estimate(seen, (now, then), policies, importance)
+        actor_weights = useful * importance
+        if self.counterfactual:
+            actor_weights *= ~jax.vmap(jax.vmap(self.game.objectives.settled))(seen.monitors)
+        samples = Samples(
+            seen.obs,
+            valued.obs if self.central_critic else None,
+            seen.mask,
+            seen.actions,
+            seen.starts,
+            jax.tree.map(lambda x: x[None], memories),
+            log_probabilities,
+            self._constraint.estimates(state.constraint, estimates),
+            actor_weights,
+            useful,
+        )
+        memory = jax.tree.map(lambda x: x[:envs], memory)
+        return as_streams(samples, self.architecture.recurrent), memory
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return Architecture(self.game, self.settings, self.network, self._chooser.size)
+
+    @cached_property
+    def actors(self) -> Team:
+        return self.architecture.team(self.architecture.network(self._chooser.num_actions, 0.01))
+
+    @cached_property
+    def critics(self) -> Team:
+        network = self.architecture.network(self.critic.size, self.critic.output_gain)
+        return self.architecture.team(self.critic.network(network))
+
+    @cached_property
+    def critic(self) -> StateCritic:
+        """What the critics' outputs mean, and how they learn."""
+        settings, limits = self.settings, self.settings.scaled(self.game.reward.range)
+        if not self.pr2:
+            bounded = settings.bounded_value and math.isfinite(limits[1])
+            return self._constraint.critic(settings, limits if bounded else None)
+        if self._constraint.critic is not StateCritic:
+            raise UserError("A constraint needs a critic of costs, which PR2's is not.")
+        head = PR2_HEADS[settings.opponent_model](self._chooser.size, self._chooser.num_actions)
+        return JointCritic(settings, None, head)
+
+    def _loss(self, params: Any, samples: Samples, spent: Array) -> tuple[Array, Figures]:
+        """The sum of the agents' losses, which share no parameter, and each one's parts."""
+        obs, memory = samples.global_obs or samples.obs, take(samples.memories[1], 0)
+        outputs, _ = self.critics.apply(params["critic"], memory, obs, samples.starts)
+        critic = self.critic.loss(
+            outputs, samples.actions, samples.estimates, samples.critic_weights
+        )
+        if (surrogate := self._constraint.surrogate) is None:
+            return critic.sum(), {"loss": critic}
+
+        memory, weights = take(samples.memories[0], 0), samples.actor_weights
+        logits, _ = self.actors.apply(params["actor"], memory, samples.obs, samples.starts)
+        log_probabilities = masked_log_softmax(logits, samples.mask)
+        ratios = jnp.exp(of_action(log_probabilities, samples.actions) - samples.log_probabilities)
+        actor = jax.vmap(surrogate, (-1, -1, None, -1))(
+            ratios, samples.estimates.advantages, self.settings.clip, weights
+        )
+        mixing = entropy = losses.agent_means(losses.entropy(log_probabilities), weights)
+        if self.settings.regulariser == "log_barrier":
+            mixing = losses.agent_means(
+                losses.log_barrier(log_probabilities, samples.mask), weights
+            )
+        bonus = self.settings.entropy_weight_after(spent)
+        loss = actor + self.settings.value_weight * critic - bonus * mixing
+        parts = {"actor_loss": actor, "critic_loss": critic, "entropy": entropy}
+        return loss.sum(), {"loss": loss, "ratio": ratios.mean(axis=(0, 1)), **parts}
+
+    @cached_property
+    def _chooser(self) -> Independent | Centre:
+        return self.chooser(self.game)
+
+    @cached_property
+    def _constraint(self) -> Unconstrained:
+        return self.constraint(self.game, self.settings)
+
+    @property
+    def _optimiser(self) -> Optimiser:
+        return Optimiser(self.settings, 1e-5, self.optimizer)

@@ -1,0 +1,1 @@
+"""Q-learning, and the parts that make its variants."""

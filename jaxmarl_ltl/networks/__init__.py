@@ -1,0 +1,1 @@
+"""Torsos, heads, and a team's parameters."""

@@ -1,0 +1,1 @@
+"""Run folders: planning, training into them, and reading them."""

@@ -1,0 +1,67 @@
+"""Run folders: their files' names, and which folder belongs to which settings."""
+
+import contextlib
+import functools
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxmarl_ltl._core import storage
+from jaxmarl_ltl.envs.fingerprints import Fingerprint
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.runs.fingerprints import PartsFingerprint
+from jaxmarl_ltl.tasks.descriptions import spelled
+from jaxmarl_ltl.tasks.task import Task, unused_sections
+
+FORMAT = 2
+MANIFEST = "run.json"
+MODEL = "model.npz"
+SHIELD = "shield.json"
+CURVES = "curves.csv"
+TIMINGS = "timings.json"
+TRACE = "trace"
+REPORT = "satisfaction_report.json"
+
+
+def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int) -> dict[str, Any]:
+    """Everything that determines a result, by dotted name."""
+    unused = unused_sections(algorithm) | (set() if task.shield.kind else {"shield"})
+    sections = {k: v for k, v in task.to_json().items() if isinstance(v, dict) and k not in unused}
+    sections["parts"] = {name: spelled(part) for name, part in sections["parts"].items()}
+    settings = {f"{title}.{k}": v for title, table in sections.items() for k, v in table.items()}
+    settings.pop("parameters.model", None)  # a model counts by its fingerprint, not by its place
+    general = {"env": task.env_name, "env_version": env_version, "algorithm": algorithm}
+    return general | {"seeds": tuple(seeds)} | settings
+
+
+def default_folder(
+    task: Task, algorithm: str, seeds: Sequence[int], root: Path = Path("exports")
+) -> Path:
+    """Named after the settings. A run of those with other rules or parts gets the next number."""
+    name = storage.fingerprint(identity(task, algorithm, seeds, task.parameters.version))[:12]
+    rules = functools.cache(lambda: Fingerprint.of(task.parameters))
+    parts = functools.cache(lambda: PartsFingerprint.of(task, algorithm, task.make_game()))
+
+    def suits(folder: Path) -> bool:
+        stored = None, None
+        with contextlib.suppress(UserError), storage.reading(folder / MANIFEST):
+            # Whoever opens a damaged one will say what is wrong.
+            stored = fingerprints(storage.read_json(folder / MANIFEST))
+        pairs = zip((rules, parts), stored, strict=True)
+        return all(then is None or now().matches(then) for now, then in pairs)
+
+    names = (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
+    kind = re.sub(r".*[:.]|#.*", "", algorithm)  # of a user's learner, the class
+    return next(filter(suits, (root / task.name / kind / own for own in names)))
+
+
+def fingerprints(manifest: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Of the rules, and of the parts."""
+    rules, parts = manifest.get("rules"), manifest.get("parts")
+    return rules and Fingerprint(**rules), parts and PartsFingerprint(**parts)
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / REPORT).is_file()

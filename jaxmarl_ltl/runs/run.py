@@ -1,0 +1,215 @@
+"""The result of a run, read from its folder."""
+
+import dataclasses
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import flax.serialization
+import jax
+import numpy as np
+
+from jaxmarl_ltl._core import storage
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl.envs.fingerprints import Fingerprint
+from jaxmarl_ltl.errors import UserError, located
+from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
+from jaxmarl_ltl.evaluation.seeds import Evaluation
+from jaxmarl_ltl.games.game import Game
+from jaxmarl_ltl.games.policy import Policy
+from jaxmarl_ltl.runs import curves
+from jaxmarl_ltl.runs.folders import CURVES, REPORT, SHIELD, TIMINGS
+from jaxmarl_ltl.runs.plan import Plan, read_plan
+from jaxmarl_ltl.shields.shield import Shield
+from jaxmarl_ltl.tasks.parts import algorithm_named
+from jaxmarl_ltl.tasks.task import Task
+from jaxmarl_ltl.training.loop import point_steps
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Run:
+    """One algorithm on one task, for several seeds. Results are read from the folder on demand."""
+
+    plan: Plan
+
+    def __repr__(self) -> str:
+        return f"Run({self.task.name}, {self.algorithm}, seeds={self.seeds}, path='{self.path}')"
+
+    @property
+    def path(self) -> Path:
+        """Its folder."""
+        return self.plan.path
+
+    @property
+    def task(self) -> Task:
+        """With every setting resolved."""
+        return self.plan.task
+
+    @property
+    def algorithm(self) -> str:
+        """A shipped one's name, or `module:Class`."""
+        return self.plan.algorithm
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        """Those that were trained."""
+        return self.plan.seeds
+
+    @property
+    def game(self) -> Game:
+        """The game that it is measured in."""
+        return self.plan.game
+
+    @property
+    def env_steps(self) -> int:
+        """The joint steps of each seed."""
+        return self.plan.env_steps
+
+    def facts(self) -> dict[str, Any]:
+        """What every report on the run begins with."""
+        return {
+            "task": self.task.name,
+            "preset": self.task.preset,
+            "observation": self.task.observation,
+            "reward_mode": self.task.game.reward_mode,
+            "exploring_starts": self.task.training.exploring_starts,
+            "algorithm": self.algorithm,
+            "path": str(self.path),
+            "env_steps": self.env_steps,
+            "shield": self.shield and self.shield.summary(),
+        }
+
+    def policy(
+        self, seed: int | None = None, agent: int | str = 0, checkpoint: int | None = None
+    ) -> Policy:
+        """The policy of an agent, given by number or name. It keeps this run's observation.
+
+        By default it is the first seed's, at the end. `checkpoint` is one of `checkpoint_steps`.
+        """
+        if seed is not None and seed not in self.seeds:
+            raise UserError(f"The run has no seed {seed}; its seeds are {list(self.seeds)}.")
+        if checkpoint not in (None, self.env_steps) and checkpoint not in self.checkpoint_steps:
+            raise UserError(
+                f"The run has checkpoints at {self.checkpoint_steps}, not {checkpoint}."
+            )
+        stored = _parameters(self, int(checkpoint or self.env_steps))
+        params = take(stored, 0 if seed is None else self.seeds.index(seed))
+        policy = self.plan.learner.policy(params, self.game.agent_index(agent))
+        return dataclasses.replace(policy, game=self.game)
+
+    def profile(self, seed: int | None = None, checkpoint: int | None = None) -> list[Policy]:
+        """Every agent's policy from one seed."""
+        return [self.policy(seed, agent, checkpoint) for agent in range(self.game.num_agents)]
+
+    def measure(self, settings: EvaluationSettings, seed: int = 0) -> Evaluation:
+        profiles, violations = {s: self.profile(s) for s in self.seeds}, self.training_violations()
+        evaluation = Evaluation.measure(self.game, profiles, settings, violations, seed)
+        return evaluation.with_limit(self.game, self.cost_limit)
+
+    def training_violations(self, env_steps: int | None = None) -> dict[int, int]:
+        """By seed, up to the curve's last point at a checkpoint, by default the final one.
+
+        A checkpoint of format 1 lacks them. They then come from the curves, if those are whole.
+        """
+        steps = env_steps or self.env_steps
+        if not self.game.safety:
+            return {}
+        if (counts := self.plan.checkpoints.violations(steps)) is None:
+            points = [own for own in point_steps(self.plan.learner.budget) if own <= steps]
+            counts = curves.violations(self.path / CURVES, self.seeds, self.game.agents[0], points)
+        return dict(zip(self.seeds, counts, strict=False))
+
+    @property
+    def cost_limit(self) -> float | None:
+        """A constrained learner's."""
+        row = algorithm_named(self.algorithm)
+        constrained = self.game.safety and "cost_limit" not in row.ignores()
+        return (
+            getattr(self.task.learning[row.sections[0]], "cost_limit", None)
+            if constrained
+            else None
+        )
+
+    @property
+    def shield(self) -> Shield | None:
+        """The one that it trained under."""
+        return self.plan.shield
+
+    @property
+    def checkpoint_steps(self) -> list[int]:
+        """Of the checkpoints that it has kept."""
+        return self.plan.checkpoints.steps()
+
+    def check_rules(self) -> None:
+        """Refuse to present play under changed rules as this run's."""
+        if self.plan.env_version != self.game.env.version:
+            raise UserError(
+                f"The run in {self.path} was trained on version {self.plan.env_version} of "
+                f"{self.task.env_name}, and the rules are now at version {self.game.env.version}. "
+                "To play its policies under the new rules, use evaluate_policies."
+            )
+        if self.plan.rules and not self.plan.rules.matches(Fingerprint.of(self.game.env)):
+            raise UserError(
+                f"The rules of {self.task.env_name} have changed since the run in {self.path} was "
+                "trained. Train it again, or to play its policies under the new rules, use "
+                "evaluate_policies."
+            )
+        if self.plan.parts and not self.plan.has_its_policy_code:
+            raise UserError(
+                f"The network or learner of the run in {self.path} has changed since it was "
+                "trained. Train it again, or to play its parameters anyway, use evaluate_policies."
+            )
+        if self.shield:
+            with located(self.path / SHIELD):
+                self.shield.verify()
+
+    @property
+    def evaluation(self) -> Evaluation:
+        """The evaluation that followed training."""
+        report = storage.read_json(self.path / REPORT)
+        with storage.reading(self.path / REPORT):
+            stored = Evaluation.from_json(report, self.game.specs)
+        if self.plan.rules is None and self.checkpoint_steps:  # format 1 miscounted for some names
+            recounted = {**stored.training_violations, **self.training_violations()}
+            stored = dataclasses.replace(stored, training_violations=recounted)
+        return stored.with_limit(self.game, self.cost_limit)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Wall-clock time to compile, train and evaluate, for all seeds together."""
+        return storage.read_json(self.path / TIMINGS)
+
+    @property
+    def curves(self) -> np.ndarray:
+        """The learning curves as a structured array, with a row per point, seed and agent."""
+        return curves.read(self.path / CURVES)
+
+
+@functools.lru_cache(maxsize=1)
+def _parameters(run: Run, env_steps: int) -> Any:
+    """Seeds and agents share one reading, and any number of runs hold one checkpoint in all."""
+    stored = run.plan.checkpoints.params(env_steps)
+    if not algorithm_named(run.algorithm).own:
+        return stored
+    like = jax.eval_shape(run.plan.learner.init, jax.random.key(0)).params  # it may hold lists
+    with storage.reading(run.path):
+        return flax.serialization.from_state_dict(like, stored)
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run folder. It needs no task file, and nothing in it is executed."""
+    plan = read_plan(Path(path).expanduser().absolute())
+    if not plan.is_trained:
+        raise UserError(
+            f"The run in {path} has no final checkpoint: training is still going on, or was "
+            "interrupted and can be resumed."
+        )
+    return Run(plan)
+
+
+def write_evaluation(run: Run, evaluation: Evaluation, seconds: float) -> None:
+    """The report goes last, since it marks the run as finished."""
+    storage.write_json(run.path / TIMINGS, run.seconds | {"evaluate": seconds})
+    storage.write_json(run.path / REPORT, evaluation.to_json())

@@ -1,0 +1,213 @@
+"""Training into a run folder: checkpoints, curves, and stopping and resuming."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+
+from jaxmarl_ltl._core import hosts, locks, storage
+from jaxmarl_ltl._core.devices import ENVS, SEEDS, devices, fetch
+from jaxmarl_ltl._core.settings import Between, Count, NonNegative, Settings
+from jaxmarl_ltl.errors import TrainingError, UserError
+from jaxmarl_ltl.runs import batches, folders
+from jaxmarl_ltl.runs.curves import CurveFile, TensorBoard, import_tensorboard
+from jaxmarl_ltl.runs.observer import Observer
+from jaxmarl_ltl.runs.plan import Plan, write_plan
+from jaxmarl_ltl.runs.run import Run
+from jaxmarl_ltl.training import memory
+from jaxmarl_ltl.training.loop import CurvePoint, Diverged, Progress, Trainer
+from jaxmarl_ltl.training.members import Seeds
+from jaxmarl_ltl.training.signals import deferred_signals
+
+
+@dataclass(frozen=True)
+class Recording(Settings):
+    """How a run is saved. None of it changes a result, so it may differ when resuming."""
+
+    resume: bool = False
+    keep: Count = 2
+    checkpoint_seconds: NonNegative = 300
+    checkpoint_steps: Annotated[int, Between(1)] | None = None
+    tensorboard: bool = False
+    profile: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tensorboard:
+            import_tensorboard()
+
+
+class RunDiverged(TrainingError):
+    plan: Plan
+
+
+def train_runs(group: Sequence[Plan], recording: Recording, observer: Observer) -> None:
+    """Train from the newest checkpoint, if there is one, to the last. The caller holds the locks.
+
+    The runs share a program: they differ in traced numbers alone, and have come equally far.
+    """
+    first, start = group[0], time.perf_counter()
+    observer.began(first)
+    observer.stage("Compiling")
+    group, trainer = _fitting(group, observer)
+    first = group[0]
+    if len(devices()) > 1:
+        observer.stage(_describe_layout(trainer))
+    if saved := first.steps_saved:
+        observer.stage(f"Resuming from {saved:,} steps")
+        parts, seconds = zip(*(_restore(plan, saved, trainer) for plan in group), strict=True)
+        progress = trainer.placed(jax.tree.map(lambda *each: np.concatenate(each), *parts))
+    else:
+        for plan in group:
+            hosts.by_leader(write_plan, plan)
+        hosts.check_same(
+            (first.path / folders.MANIFEST).exists(),
+            f"Every process must see {first.path}. Choose a folder on a shared file system.",
+        )
+        progress, seconds = trainer.start(), ({"compile": 0.0, "train": 0.0},)
+    seconds[0]["compile"] += time.perf_counter() - start
+
+    saver = _Saver(group, recording, saved, seconds[0])
+    chunks = trainer.run(progress, recording.checkpoint_steps)
+    if recording.profile and hosts.is_leader():
+        chunks = _with_first_traced(chunks, first, observer)
+    with deferred_signals() as received, contextlib.closing(saver):
+        try:
+            for current, env_steps, point in chunks:
+                if point:
+                    saver.add(point)
+                    observer.trained(point)
+                stop, due = hosts.anywhere(bool(received), saver.is_due(env_steps))
+                if stop or due:
+                    saver.save(fetch(current), env_steps)
+                if stop:
+                    observer.stage(f"Stopped and saved at {env_steps:,} steps. Resume to go on.")
+                    break
+        except TrainingError as error:
+            kept = f" The checkpoint at {saver.saved:,} steps is kept." if saver.saved else ""
+            if not isinstance(error, Diverged):
+                raise TrainingError(f"{error}{kept}") from error.__cause__
+            named = RunDiverged(f"{error}{kept}")
+            named.plan = group[error.member // len(first.seeds)]
+            raise named from None
+    if stop:
+        raise KeyboardInterrupt  # another process got the signal
+
+
+def _fitting(group: Sequence[Plan], observer: Observer) -> tuple[Sequence[Plan], Trainer]:
+    """The compiled training. A batch that grew too large for the device is halved until it fits."""
+    first = group[0]
+    trainer = Trainer(Seeds(first.learner, first.seeds, tuple(x.learner.settings for x in group)))
+    if first.batch_growth == 1 or first.steps_saved or memory.fits(trainer.peak_bytes):
+        memory.check_fits(trainer.peak_bytes)
+        return group, trainer
+    observer.stage("That batch does not fit. Compiling for half of it")
+    return _fitting([batches.with_growth(x, x.batch_growth // 2) for x in group], observer)
+
+
+def _describe_layout(trainer: Trainer) -> str:
+    seeds, envs = (trainer.mesh.shape[axis] if trainer.mesh else 1 for axis in (SEEDS, ENVS))
+    return (
+        f"Using {seeds * envs} of {len(devices())} devices: seeds in {seeds} equal parts, and "
+        f"environments in {envs}"
+    )
+
+
+def _with_first_traced(chunks: Iterator[Any], plan: Plan, observer: Observer) -> Iterator[Any]:
+    """The first chunk is one update. A whole training would fill gigabytes with its like."""
+    folder = plan.path / folders.TRACE
+    with jax.profiler.trace(folder, create_perfetto_trace=True):
+        first = next(chunks)
+    observer.stage(f"A trace of one update is in {folder}")
+    yield first
+    yield from chunks
+
+
+def _restore(plan: Plan, env_steps: int, trainer: Trainer) -> tuple[Progress, dict[str, float]]:
+    def own(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((len(plan.seeds), *x.shape[1:]), x.dtype)
+
+    try:
+        return plan.checkpoints.restore(env_steps, jax.tree.map(own, trainer.shapes))
+    except UserError as error:
+        earlier = plan.checkpoints.steps()[-2:-1]
+        fallback = f"resume from {earlier[0]:,} steps" if earlier else "start again"
+        raise UserError(f"{error} Nothing was changed. To {fallback}, move it away.") from None
+
+
+class _Folder:
+    """One run's files, and which places on the seed axis are its own."""
+
+    def __init__(self, plan: Plan, number: int, recording: Recording, saved: int) -> None:
+        self.plan, self.keep = plan, recording.keep
+        self.own = slice(number * len(plan.seeds), (number + 1) * len(plan.seeds))
+        self.curves = CurveFile(
+            plan.path / folders.CURVES, plan.seeds, plan.game.agents, up_to=saved
+        )
+        self.violations = [0] * len(plan.seeds) * bool(plan.game.safety)  # none if they are unknown
+        if saved:
+            self.violations = list(Run(plan).training_violations(saved).values())
+        self.board = None
+        if recording.tensorboard and hosts.is_leader():
+            self.board = TensorBoard(plan.path / "tensorboard", self.curves)
+
+    def add(self, point: CurvePoint) -> None:
+        self.curves.add(own := point.part(self.own))
+        self.violations = [
+            count + int(own.values["violations"][i, 0]) for i, count in enumerate(self.violations)
+        ]
+        if self.board:
+            self.board.add(own)
+        if (callback := self.plan.task.parts.callback) and hosts.is_leader():
+            callback({"env_steps": own.env_steps, "run": self.plan.path, **own.values})
+
+    def save(self, progress: Progress, env_steps: int, seconds: dict[str, float]) -> None:
+        """The checkpoint follows the files that go with it, since it marks them as complete."""
+        plan = self.plan
+        try:
+            self.curves.write()
+            storage.write_json(plan.path / folders.TIMINGS, seconds)
+            own = jax.tree.map(lambda x: x[self.own], progress)
+            plan.checkpoints.save(env_steps, own, seconds, self.violations)
+        except locks.Busy:
+            raise
+        except (OSError, ValueError) as error:  # Orbax reports a failed write as the latter
+            cause = getattr(error, "strerror", None) or str(error).splitlines()[0][:100]
+            raise TrainingError(
+                f"Cannot save {plan.path} at {env_steps:,} steps ({cause}). Is the disk full?"
+            ) from error
+        plan.checkpoints.keep_newest(self.keep)
+
+
+class _Saver:
+    def __init__(
+        self, group: Sequence[Plan], recording: Recording, saved: int, seconds: dict[str, float]
+    ) -> None:
+        self.recording, self.saved, self.seconds = recording, saved, seconds
+        self.budget = group[0].env_steps
+        self.folders = [_Folder(plan, i, recording, saved) for i, plan in enumerate(group)]
+        self.since = time.perf_counter()
+
+    def add(self, point: CurvePoint) -> None:
+        for folder in self.folders:
+            folder.add(point)
+
+    def is_due(self, env_steps: int) -> bool:
+        every = self.recording.checkpoint_steps or self.budget
+        waited = time.perf_counter() - self.since >= self.recording.checkpoint_seconds
+        return waited or env_steps == self.budget or env_steps // every > self.saved // every
+
+    def save(self, progress: Progress, env_steps: int) -> None:
+        self.seconds["train"] += time.perf_counter() - self.since
+        for folder in self.folders:
+            hosts.by_leader(folder.save, progress, env_steps, self.seconds)
+        self.saved, self.since = env_steps, time.perf_counter()
+
+    def close(self) -> None:
+        for folder in self.folders:
+            if folder.board:
+                folder.board.close()

@@ -1,0 +1,165 @@
+"""Several runs of one game in one table: batch evaluation and cross-play."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxmarl_ltl.equilibria.alpharank import check_size
+from jaxmarl_ltl.equilibria.crossplay import EPISODES, CrossPlay, cross_play
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.evaluation import evaluate_policies
+from jaxmarl_ltl.games import Game, Policy, uniform_policy
+from jaxmarl_ltl.logic import reread
+from jaxmarl_ltl.runs.plan import read_plan
+from jaxmarl_ltl.runs.run import Run, load_run
+from jaxmarl_ltl.tasks.descriptions import spelled
+from jaxmarl_ltl.tasks.task import ObjectiveSettings
+
+RunLike = Run | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One profile. `result` is a `Satisfaction`, a `Performance` or a `Failure`."""
+
+    run: Run
+    seed: int
+    env_steps: int  # of its checkpoint
+    result: Any
+    _random_play: Callable[[], Any] = dataclasses.field(repr=False, compare=False)
+
+    @property
+    def random_play(self) -> Any:
+        """Its result on the same episodes, which is measured when first asked for."""
+        return self._random_play()[0]
+
+    def to_json(self) -> dict[str, Any]:
+        place = {"seed": self.seed, "env_steps": self.env_steps, "error": None}
+        return place | self.result.to_json()
+
+
+def evaluate_runs(
+    runs: Sequence[RunLike],
+    *,
+    all_checkpoints: bool = False,
+    formula: str | Sequence[str] | None = None,
+    safety: str | Sequence[str] | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> list[Row]:
+    """A row for each run and seed, or for each of their checkpoints, on the same episodes.
+
+    `formula` and `safety` replace those that are scored; policies still observe their own
+    monitors. `episodes`, `bound` and `error_level` default to the first run's. Memory holds one
+    checkpoint at a time. Each run plays under its own shield, if it has one. With
+    `all_checkpoints`, a run need not be finished.
+    """
+    opened = _open(runs, finished=not all_checkpoints)
+    game = common_game(opened, formula, safety)
+    given = {name: value for name, value in settings.items() if value is not None}
+    chosen = dataclasses.asdict(opened[0].task.evaluation) | given
+    chosen = vars(type(opened[0].task.evaluation).from_mapping(chosen))
+    rows = []
+    for run in opened:
+        saved = (run.checkpoint_steps if all_checkpoints else []) or [run.env_steps]
+        places = [(run, own_seed, steps) for steps in saved for own_seed in run.seeds]
+        profiles = [functools.partial(Run.profile, *place) for place in places]
+        promised = safety is None
+        own_game = dataclasses.replace(game, shield=run.game.shield, shield_keeps_safety=promised)
+        limit = run.cost_limit if promised else None
+        how: dict[str, Any] = {"seed": seed, "cost_limit": limit, **chosen}
+        uniform = [[uniform_policy()] * game.num_agents]
+        baseline = functools.cache(functools.partial(evaluate_policies, own_game, uniform, **how))
+        results = evaluate_policies(own_game, profiles, **how)
+        rows += [Row(*place, own, baseline) for place, own in zip(places, results, strict=True)]
+    return rows
+
+
+def cross_play_runs(
+    runs: Sequence[RunLike], *, episodes: int = EPISODES, seed: int = 0
+) -> CrossPlay:
+    """Each seat chooses among the policies that every run and seed trained for it."""
+    opened = _open(runs)
+    game = shared_game(opened)
+    check_size((sum(len(run.seeds) for run in opened),) * game.num_agents)
+    profiles: dict[str, list[Policy]] = {
+        f"{label}:{own_seed}": run.profile(own_seed)
+        for label, run in zip(_labels(opened), opened, strict=True)
+        for own_seed in run.seeds
+    }
+    populations = [{name: p[i] for name, p in profiles.items()} for i in range(game.num_agents)]
+    return cross_play(game, populations, episodes=episodes, seed=seed)
+
+
+def shared_game(runs: Sequence[Run]) -> Game:
+    """The game in which the runs' policies can meet."""
+    game = common_game(runs)
+    game.objectives.require("Cross-play")
+    if other := next((run for run in runs if run.game.shield != game.shield), None):
+        raise UserError(
+            f"Policies that meet must share one shield, or have none, unlike those of "
+            f"{runs[0].path} and {other.path}."
+        )
+    return game
+
+
+def common_game(runs: Sequence[Run], formula: Any = None, safety: Any = None) -> Game:
+    """The game that all the runs are of, with any formulas replaced. Encodings may differ."""
+    replaced = {"formula": formula, "safety": safety}
+    replaced = {name: value for name, value in replaced.items() if value is not None}
+    first, ignored = runs[0], {*replaced, *["comparator"] * ("formula" in replaced)}
+    for run in runs[1:]:
+        ours, theirs = game_rules(first), game_rules(run)
+        for name in (name for name in ours if name not in ignored):
+            if ours[name] != theirs[name]:
+                raise UserError(
+                    f"Runs of different games cannot share a table: {name} is {ours[name]!r} in "
+                    f"{first.path} and {theirs[name]!r} in {run.path}."
+                )
+    for run in runs:
+        run.check_rules()
+    if not replaced:
+        return first.game
+    kept = {"safety": first.game.safety} if "formula" in replaced else vars(first.task.objective)
+    objectives = ObjectiveSettings.from_mapping(kept | replaced)
+    specs = objectives.specs(first.game.agents)
+    # Policies bring their own options, and those of a safety task choose its reward.
+    return Game(first.game.env, specs, safety=objectives.safety)
+
+
+def game_rules(run: Run) -> dict[str, Any]:
+    """What decides a profile's result, with the broadest difference first."""
+    env, specs = run.game.env, run.game.specs
+    unseen = {*env.view_parameters, "model"}  # a model counts by its fingerprint
+    return {
+        "the environment": run.task.env_name,
+        "the environment's version": run.plan.env_version,
+        **{name: getattr(env, name) for name in env.names() if name not in unseen},
+        "the labeller": spelled(run.task.parts.to_json().get("labeller")),
+        "formula": [str(reread(spec.formula)) for spec in specs],
+        "comparator": [spec.comparator[0] for spec in specs],
+        "safety": sorted(str(reread(formula)) for formula in run.game.safety),
+    }
+
+
+def _open(runs: Sequence[RunLike], finished: bool = True) -> list[Run]:
+    def open_one(run: RunLike) -> Run:
+        if isinstance(run, Run):
+            return run
+        return load_run(run) if finished else Run(read_plan(Path(run).expanduser().absolute()))
+
+    given = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
+    opened = {run.path.resolve(): run for run in map(open_one, given)}
+    if not opened:
+        raise UserError("Name at least one run.")
+    return list(opened.values())
+
+
+def _labels(runs: Sequence[Run]) -> list[str]:
+    """The shortest kind of name that tells the runs apart."""
+    kinds = [run.algorithm for run in runs], [run.path.name for run in runs]
+    return next((k for k in kinds if len(set(k)) == len(k)), [str(run.path) for run in runs])

@@ -1,0 +1,1 @@
+"""From a task file to a game and a learner."""

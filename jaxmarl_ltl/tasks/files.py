@@ -1,0 +1,260 @@
+"""Finding and reading TOML task files, and layering presets and overrides on them."""
+
+import collections
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jaxmarl_ltl._core.data import shipped_folder
+from jaxmarl_ltl._core.settings import convert
+from jaxmarl_ltl.envs import Environment
+from jaxmarl_ltl.envs.labellers import labeller_of
+from jaxmarl_ltl.envs.registry import ENVIRONMENTS
+from jaxmarl_ltl.errors import UserError, check_format, located, resolve_name
+from jaxmarl_ltl.games.options import SAFETY_OPTIONS
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.models import formats
+from jaxmarl_ltl.tasks import own_envs
+from jaxmarl_ltl.tasks.layers import (
+    OWN_LEARNER,
+    Layer,
+    check_all_are_read,
+    checked_layer,
+    override_layer,
+)
+from jaxmarl_ltl.tasks.parts import Parts, algorithm_name, algorithm_named
+from jaxmarl_ltl.tasks.task import (
+    Task,
+    section_types,
+)
+from jaxmarl_ltl.tasks.toml_files import read_toml, table
+
+FORMAT = 2
+_HEADER = {
+    "format": int,
+    "env": str,
+    "extends": str,
+    "description": str,
+    "aliases": tuple[str, ...],
+}
+
+TaskLike = str | os.PathLike[str] | Environment
+
+# A safety task bootstraps past its step limit, so its values are finite only if discounted.
+_SAFETY_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    "game": vars(SAFETY_OPTIONS),
+    "ppo": {"gamma": 0.99, "gae_lambda": 0.95},
+    "q": {"gamma": 0.99},
+    "evaluation": {"episodes": 1000},
+}
+_MODEL_DEFAULTS: Mapping[str, Mapping[str, Any]] = {"game": {"reward_mode": "early"}}
+
+
+@dataclass(frozen=True)
+class TaskFile:
+    """A file's layers of settings, after those of the file that it extends."""
+
+    env_name: str
+    description: str
+    aliases: tuple[str, ...]
+    layers: tuple[tuple[str | None, Layer], ...]  # each for one algorithm, or for None, all
+    presets: dict[str, tuple[Layer, ...]]
+    shipped: int = 0  # how many of the layers come with the library
+
+
+def load_task(
+    task: TaskLike,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] = {},
+    algorithm: str | None = None,
+    folder: Path = Path(),
+) -> Task:
+    """Resolve a task id, an alias, a path, `module:Class` or an environment.
+
+    Overrides are keyed `name` or `section.name`. With an `algorithm`, they must be settings that
+    it reads, and its name may set the reward mode or the shield. Parts that they name are
+    imported from `folder`.
+    """
+    algorithm = algorithm and algorithm_name(algorithm, folder)
+    name, file = open_task(task)
+    layers = [layer for owner, layer in file.layers if owner in (None, algorithm)]
+    if preset is not None:
+        preset = resolve_name("preset", preset, file.presets)
+        layers += file.presets[preset]
+    kinds = section_types(own_envs.environment_class(file.env_name), algorithm)
+    layers.append(override_layer(overrides, kinds, algorithm, folder))
+    if algorithm:
+        _keep_name_true(algorithm, layers[-1])
+
+    formulas = {k: v for layer in layers for k, v in layer.get("objective", {}).items()}
+    if not (formulas.get("formula") or formulas.get("safety")):
+        place = name if isinstance(task, Environment) else task
+        raise UserError(
+            f"{place}: the task needs a 'formula' or 'safety', under [objective] or as in "
+            "--formula 'F goal'."
+        )
+    defaults = [_MODEL_DEFAULTS] * (file.env_name == own_envs.MODEL_ENV)
+    defaults += [] if formulas.get("formula") else [_SAFETY_DEFAULTS]
+    defaults += [algorithm_named(algorithm).defaults] if algorithm else []
+    merged = _merge([*defaults, *layers])
+    if algorithm:
+        check_all_are_read(layers[-1], merged, algorithm)
+    built = Task.of(
+        {"name": name, "env_name": file.env_name, "preset": preset, **merged}, algorithm
+    )
+    own = layers[sum(owner in (None, algorithm) for owner, _ in file.layers[: file.shipped]) :]
+    chosen = frozenset(key for layer in own for values in layer.values() for key in values)
+    return dataclasses.replace(built, chosen=chosen)
+
+
+def open_task(task: TaskLike) -> tuple[str, TaskFile]:
+    """Its id, and its settings as they were written."""
+    if isinstance(task, Environment):
+        env, labeller = labeller_of(task)
+        env_name = own_envs.claim_name(type(env))
+        layer = {"parameters": env.parameters(), "parts": {"labeller": labeller}}
+        return own_envs.short_name(env_name), TaskFile(env_name, "", (), ((None, layer),), {})
+    if isinstance(task, str) and own_envs.is_class_name(task):
+        env_name = own_envs.import_environment(task, Path())
+        return own_envs.short_name(env_name), TaskFile(env_name, "", (), (), {})
+    name, path = _locate(task)
+    file = _model_task(path) if is_model_file(path) else read_task_file(path)
+    return name or f"{own_envs.short_name(file.env_name)}/{path.stem}", file
+
+
+def _keep_name_true(algorithm: str, overrides: Layer) -> None:
+    """An algorithm's name outranks the task file, and must not be contradicted."""
+    row = algorithm_named(algorithm)
+    if row.handcrafted:
+        mode = overrides.setdefault("game", {}).setdefault("reward_mode", "handcrafted")
+        if mode != "handcrafted":
+            raise UserError(f"{algorithm} trains on the handcrafted reward, not on '{mode}'.")
+    if row.shield:
+        kind = overrides.setdefault("shield", {}).setdefault("kind", row.shield)
+        if kind != row.shield:
+            raise UserError(f"{algorithm} trains under a {row.shield} shield, not '{kind}'.")
+
+
+def _merge(layers: Sequence[Mapping[str, Mapping[str, Any]]]) -> Layer:
+    merged: Layer = collections.defaultdict(dict)
+    for layer in layers:
+        if "formula" in layer.get("objective", {}):
+            # Thresholds and shaping belong to the formula that they were chosen for.
+            merged["objective"] = {"safety": merged["objective"].get("safety", ())}
+            merged["game"].pop("handcrafted", None)
+        if "safety" in layer.get("objective", {}):
+            for obligations in ("profiles", "factorised"):  # likewise
+                merged["shield"].pop(obligations, None)
+        team = layer.get("parameters", {}).get("num_agents")
+        if team and len(merged["objective"].get("threshold", [0])) not in (1, team):
+            del merged["objective"]["threshold"]  # they were chosen for another team
+        for section, values in layer.items():
+            merged[section] |= values
+    return merged
+
+
+def is_model_file(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in formats.SUFFIXES
+
+
+def _model_task(path: Path) -> TaskFile:
+    layer: Layer = {"parameters": {"model": str(path)}, "training": {"steps": 300_000}}
+    return TaskFile(own_envs.MODEL_ENV, "", (), ((None, layer),), {}, shipped=1)
+
+
+@functools.cache
+def shipped_tasks() -> dict[str, Path]:
+    """Task files by id."""
+    paths = sorted(p for p in shipped_folder().glob("*/*.toml") if p.parent.name in ENVIRONMENTS)
+    return {f"{path.parent.name}/{path.stem}": path for path in paths}
+
+
+@functools.cache
+def task_ids() -> dict[str, str]:
+    """The shipped task that each id and alias means."""
+    files = {name: read_task_file(path) for name, path in shipped_tasks().items()}
+    return {alias: name for name, file in files.items() for alias in (name, *file.aliases)}
+
+
+def read_task_file(path: Path, extended_by: tuple[Path, ...] = ()) -> TaskFile:
+    with located(path):
+        if path.resolve() in extended_by:
+            raise UserError("the file extends itself.")
+        return _interpret(read_toml(path), path, extended_by)
+
+
+def _interpret(document: dict[str, Any], path: Path, extended_by: tuple[Path, ...]) -> TaskFile:
+    header = {k: convert(k, document.pop(k), kind) for k, kind in _HEADER.items() if k in document}
+    check_format(header.get("format", FORMAT), FORMAT)
+    sections = ["parameters", *section_types(None, None), OWN_LEARNER]
+    for key in document:
+        if key in Parts.names():
+            raise UserError(f"'{key}' belongs under [parts].")
+        resolve_name("key", key, [*_HEADER, "presets", "algorithms", *sections])
+
+    base = _base(header, path, extended_by)
+    presets, kinds = (
+        dict(base.presets),
+        section_types(own_envs.environment_class(base.env_name), None),
+    )
+    checked = partial(checked_layer, kinds=kinds, folder=path.parent)
+    for name, tables in table("presets", document.pop("presets", {})).items():
+        presets[name] = (*presets.get(name, ()), *map(checked, _preset_tables(name, tables)))
+    by_algorithm = [
+        (resolve_name("algorithm", name, ALGORITHMS), checked(table(name, tables)))
+        for name, tables in table("algorithms", document.pop("algorithms", {})).items()
+    ]
+    own = checked(document)
+    if isinstance(model := own.get("parameters", {}).get("model"), str):
+        own["parameters"]["model"] = str(path.parent / Path(model).expanduser())
+    layers = (*base.layers, (None, own), *by_algorithm)
+    shipped = len(layers) if path in shipped_tasks().values() else base.shipped
+    about = header.get("description", ""), header.get("aliases", ())
+    return TaskFile(base.env_name, *about, layers, presets, shipped)
+
+
+def _base(header: Mapping[str, Any], path: Path, extended_by: tuple[Path, ...]) -> TaskFile:
+    """The task that a file extends, on the environment that it names."""
+    env_name = "env" in header and own_envs.import_environment(header["env"], path.parent)
+    if "extends" not in header:
+        if not env_name:
+            raise UserError("give 'env', an environment, or 'extends', another task.")
+        return TaskFile(env_name, "", (), (), {})
+    _, base_path = _locate(header["extends"], relative_to=path.parent)
+    base = read_task_file(base_path, (*extended_by, path.resolve()))
+    own, other = map(own_envs.environment_class, (env_name or base.env_name, base.env_name))
+    if not issubclass(own, other):
+        raise UserError(
+            f"it extends a task of {base.env_name}, so 'env' must be a subclass of that, and "
+            f"{env_name} is none."
+        )
+    return dataclasses.replace(base, env_name=env_name or base.env_name)
+
+
+def _preset_tables(name: str, value: Any) -> list[dict[str, Any]]:
+    """A preset's own table, after the one of `presets.toml` that it extends."""
+    tables = [table(f"presets.{name}", value)]
+    if "extends" in tables[0]:
+        common = read_toml(shipped_folder() / "presets.toml")
+        tables.insert(0, common[resolve_name("common preset", tables[0].pop("extends"), common)])
+    return tables
+
+
+def is_path(task: str | os.PathLike[str]) -> bool:
+    """As against a name."""
+    return isinstance(task, os.PathLike) or str(task).lower().endswith((".toml", *formats.SUFFIXES))
+
+
+def _locate(task: str | os.PathLike[str], relative_to: Path = Path()) -> tuple[str | None, Path]:
+    """The id of a shipped task, or None for a user's file, and the path."""
+    if is_path(task):
+        return None, relative_to / Path(task).expanduser()
+    paths = shipped_tasks()
+    ids = {name: name for name in paths} if task in paths else task_ids()
+    name = ids[resolve_name("task", str(task), ids)]
+    return name, paths[name]

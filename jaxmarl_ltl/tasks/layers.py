@@ -1,0 +1,118 @@
+"""Layers of settings, from a file's tables or from overrides, checked against their sections."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxmarl_ltl._core.settings import Settings
+from jaxmarl_ltl.errors import UserError, resolve_name, suggest
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners.settings import BANDIT_SETTINGS
+from jaxmarl_ltl.tasks.parts import Parts, algorithm_named, read_part
+from jaxmarl_ltl.tasks.task import SECTIONS, Task, section_types, unused_sections
+from jaxmarl_ltl.tasks.toml_files import table
+
+Layer = dict[str, dict[str, Any]]
+"""Checked settings, by section."""
+Kinds = Mapping[str, type[Settings]]
+
+OWN_LEARNER = "learner"  # a file's section for one is checked when the learner is known
+
+
+def checked_layer(tables: Mapping[str, Any], kinds: Kinds, folder: Path) -> Layer:
+    layer: Layer = {}
+    for title, values in tables.items():
+        section = resolve_name("section", title, {*kinds, OWN_LEARNER})
+        layer[section] = own = table(title, values)
+        for name, value in own.items() if section in kinds else ():
+            homes = _sections_with(name, kinds)
+            if homes and section not in homes:
+                raise UserError(f"'{name}' belongs under [{homes[0]}], not [{section}].")
+            value = kinds[section].check(name, value)
+            own[name] = read_part(name, value, folder) if kinds[section] is Parts else value
+    return layer
+
+
+def override_layer(
+    overrides: Mapping[str, Any], kinds: Kinds, algorithm: str | None, folder: Path = Path()
+) -> Layer:
+    """A bare name means the first section that has it and that the algorithm reads."""
+    tables: Layer = {}
+    unused = unused_sections(algorithm) if algorithm else set()
+    for key, value in overrides.items():
+        section, name = _section_and_name(key)
+        sections = (
+            [resolve_name("section", section, kinds)] if section else _sections_with(name, kinds)
+        )
+        if not sections:
+            valid = [name for kind in kinds.values() for name in kind.names()]
+            raise UserError(f"Unknown setting '{key}'. {suggest(name, valid)}")
+        if not (read := [section for section in sections if section not in unused]):
+            raise UserError(f"'{name}' is a setting of [{sections[0]}], which {algorithm} ignores.")
+        row = algorithm_named(algorithm) if algorithm else None
+        if row and read[0] in row.sections and name in row.ignores():
+            readers = [
+                other
+                for other, own in ALGORITHMS.items()
+                if read[0] in own.sections and name not in own.ignores()
+            ]
+            raise UserError(f"{algorithm} never reads '{name}'. {', '.join(readers[:3])} would.")
+        tables.setdefault(read[0], {})[name] = value
+    return checked_layer(tables, kinds, folder)
+
+
+def check_all_are_read(overrides: Layer, merged: Layer, algorithm: str) -> None:
+    """Refuse an override that the task's shield or parts leave idle."""
+    row, kind = algorithm_named(algorithm), merged["shield"].get("kind")
+    if not kind and (idle := overrides.get("shield", {}).keys() - {"kind"}):
+        raise UserError(f"'{min(idle)}' is a setting of [shield], and {algorithm} has none here.")
+    for key in (key for section in row.sections for key in overrides.get(section, ())):
+        if key in BANDIT_SETTINGS and kind != "contract":
+            raise UserError(
+                f"'{key}' is for choosing among contracts, and {algorithm} has none here."
+            )
+        for part in (part for part, value in merged["parts"].items() if value is not None):
+            if key in row.ignores([part]):
+                raise UserError(f"Your '{part}' replaces '{key}', so give only one of them.")
+
+
+def overridden(task: Task, overrides: Mapping[str, Any], algorithm: str) -> Task:
+    """A resolved task with other settings for learning and measuring. The game cannot change."""
+    layer = override_layer(overrides, section_types(type(task.parameters), algorithm), algorithm)
+    for section, values in layer.items():
+        if section in ("parameters", "objective", "game", "shield") or "labeller" in values:
+            raise UserError(f"'{next(iter(values))}' would change the game, which is given.")
+        task = task.with_settings(section, **values)
+    check_all_are_read(layer, {"shield": vars(task.shield), "parts": vars(task.parts)}, algorithm)
+    return task
+
+
+def is_read_by(algorithm: str, key: str, others: Sequence[str] = ()) -> bool:
+    """False for an override that can only be a learner's setting, and is not this one's."""
+    given, name = _section_and_name(key)
+
+    def homes(algorithm: str) -> set[str]:
+        found = _sections_with(name, section_types(None, algorithm))
+        return {section for section in found if given in ("", section)}
+
+    own = homes(algorithm)
+    if own & SECTIONS.keys() or not own.union(*map(homes, others)):
+        return True
+    row = algorithm_named(algorithm)
+    return bool(own & set(row.sections)) and name not in row.ignores()
+
+
+def is_only_in(section: str, key: str) -> bool:
+    """Whether an override can mean nothing but a setting of that section."""
+    given, name = _section_and_name(key)
+    return ([given] if given else _sections_with(name, section_types(None, None))) == [section]
+
+
+def _section_and_name(key: str) -> tuple[str, str]:
+    spelling = key.lower().replace("-", "_")
+    section, _, name = ("shield.kind" if spelling == "shield" else spelling).rpartition(".")
+    return section, name
+
+
+def _sections_with(name: str, kinds: Kinds) -> list[str]:
+    return [section for section, kind in kinds.items() if name in kind.names()]

@@ -1,0 +1,1 @@
+"""The one training loop: chunks, their layout on devices, and stopping."""

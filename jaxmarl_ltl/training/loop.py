@@ -1,0 +1,195 @@
+"""The training loop: all members in one compiled program, with the host waking between chunks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxmarl_ltl._core.devices import SEEDS, fetch, mesh_for, place, sharding, tracing_for
+from jaxmarl_ltl.errors import TrainingError
+from jaxmarl_ltl.games.masks import FAULT
+from jaxmarl_ltl.games.rollout import NOT_FINITE
+from jaxmarl_ltl.learners.learner import PROFILE, Budget, Metrics
+from jaxmarl_ltl.training import memory
+from jaxmarl_ltl.training.layout import state_shardings
+from jaxmarl_ltl.training.members import Members
+from jaxmarl_ltl.training.pacing import Pace
+
+_CURVE_POINTS = 100
+_LARGEST_WEIGHT = 1e4  # a network begins with weights of about 1, and Adam moves each by its rate
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """Means since the point before, shaped [seeds, agents]. NaN where no episode ended."""
+
+    env_steps: int
+    values: dict[str, np.ndarray]
+
+    def part(self, members: slice) -> "CurvePoint":
+        return CurvePoint(self.env_steps, {name: x[members] for name, x in self.values.items()})
+
+
+class Progress(NamedTuple):
+    """All that training carries, with a leading seed axis. Chunks can end anywhere, unnoticed."""
+
+    state: Any
+    sums: Metrics  # since the last point of the curve
+
+
+class Diverged(TrainingError):
+    """`member` is the place, on the seed axis, of the first whose numbers are not finite."""
+
+    member = 0
+
+
+class Trainer:
+    """The compiled program of some members, on the devices in use. It holds no state."""
+
+    def __init__(self, members: Members) -> None:
+        self._members, self.budget, inputs = members, members.budget, members.inputs()
+        self.mesh = mesh_for(len(jax.tree.leaves(inputs)[0]), self.budget.num_envs)
+        by_seed = sharding(self.mesh, SEEDS)
+        self._inputs = place(inputs, by_seed)
+
+        with tracing_for(self.mesh):
+            self._init = jax.jit(jax.vmap(members.init))
+            self._update = jax.jit(jax.vmap(members.update))  # jitted, to be traced only once
+            states = self._init.eval_shape(self._inputs)
+            self.shapes = Progress(*self._update.eval_shape(states, self._inputs))
+            whole: Any = sharding(self.mesh)
+            self._layout = Progress(state_shardings(self.mesh, states), whole)
+            layout: dict[str, Any] = {
+                "in_shardings": (self._layout, by_seed, None),
+                "out_shardings": (self._layout, whole),
+            }
+            advance = jax.jit(self._advance, donate_argnums=0, **layout if self.mesh else {})
+            self._chunk = advance.lower(self.shapes, self._inputs, 0).compile()
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """On each device."""
+        return memory.peak_bytes(self._chunk)
+
+    def start(self) -> Progress:
+        with tracing_for(self.mesh):
+            states = jax.jit(self._init, out_shardings=self._layout.state)(self._inputs)
+        return jax.block_until_ready(Progress(states, self._no_sums()))
+
+    def placed(self, progress: Progress) -> Progress:
+        """From host arrays, whichever devices they were taken from."""
+        return place(progress, self._layout)
+
+    def advance(self, progress: Progress, updates: int) -> tuple[Progress, Array]:
+        """The progress after that many updates, and whether each seed is still finite."""
+        return self._chunk(progress, self._inputs, updates)
+
+    def run(
+        self, progress: Progress, pause_every: int | None = None
+    ) -> Iterator[tuple[Progress, int, CurvePoint | None]]:
+        """Spend the rest of the budget. Each chunk gives the progress, its steps and any point.
+
+        A progress is valid until the next is asked for. A chunk ends at each multiple of
+        `pause_every` steps, rounded up to a whole update.
+        """
+        budget, done, pace = self.budget, int(fetch(progress.state.updates)[0]), Pace()
+        spacing = _spacing(budget)
+        while done < budget.updates:
+            last_point = done - done % spacing
+            next_point = min(last_point + spacing, budget.updates)
+            end = min(done + pace.updates, next_point, self._next_pause(done, pause_every))
+            with pace.timing(end - done):
+                progress, finite = self.advance(progress, end - done)
+                sums, finite = fetch((progress.sums, finite))
+            env_steps = end * budget.steps_per_update
+            self._check(sums, np.asarray(finite), env_steps)
+
+            done, point = end, None
+            if done == next_point:
+                profile = fetch(progress.state.params.get(PROFILE))
+                point = CurvePoint(env_steps, _means(sums, done - last_point, profile))
+                progress = Progress(progress.state, self._no_sums())
+            yield progress, env_steps, point
+
+    def _advance(self, progress: Progress, inputs: Any, updates: Array) -> tuple[Progress, Array]:
+        """The number of updates is an argument, so that no length of chunk needs a new program."""
+
+        def body(_: Array, progress: Progress) -> Progress:
+            state, metrics = self._update(progress.state, inputs)
+            return Progress(state, jax.tree.map(jnp.add, progress.sums, metrics))
+
+        progress = jax.lax.fori_loop(0, updates, body, progress)
+        watched = jax.tree.leaves((progress.state.params, progress.sums.losses))
+        sound = [jnp.isfinite(x) for x in watched] + [
+            abs(x) < _LARGEST_WEIGHT
+            for path, x in jax.tree.leaves_with_path(progress.state.params)
+            if path[-1] == jax.tree_util.DictKey("kernel")
+        ]
+        return progress, jnp.stack([x.reshape(len(x), -1).all(axis=1) for x in sound]).all(axis=0)
+
+    def _no_sums(self) -> Metrics:
+        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.shapes.sums)
+        return place(zeros, self._layout.sums)
+
+    def _next_pause(self, done: int, every: int | None) -> int:
+        if every is None:
+            return self.budget.updates
+        per_update = self.budget.steps_per_update
+        return -(-(done * per_update // every + 1) * every // per_update)
+
+    def _check(self, sums: Metrics, finite: np.ndarray, env_steps: int) -> None:
+        if sums.totals.shield and sums.totals.shield.faults.any():
+            raise TrainingError(f"Training stopped within {env_steps:,} steps. {FAULT}")
+        if sums.totals.stuck.any():
+            raise TrainingError(
+                f"Within {env_steps:,} steps, an agent's mask allowed no action. Every state "
+                "needs one."
+            )
+        unsound = (
+            f"A loss or a parameter is not finite, or a weight has passed {_LARGEST_WEIGHT:,.0f}. "
+            "Try a lower learning_rate or smaller rewards."
+        )
+        paid = np.isfinite(sums.totals.returns).all(axis=1)
+        for fine, cause in (paid, NOT_FINITE), (finite, unsound):
+            if not fine.all():
+                name = self._members.name(member := int(fine.argmin()))
+                error = Diverged(
+                    f"Training diverged within {env_steps:,} steps, on {name}. {cause}"
+                )
+                error.member = member
+                raise error
+
+
+def point_steps(budget: Budget) -> list[int]:
+    """Where the curve of a whole training has its points."""
+    updates = [*range(_spacing(budget), budget.updates, _spacing(budget)), budget.updates]
+    return [own * budget.steps_per_update for own in updates]
+
+
+def _spacing(budget: Budget) -> int:
+    return max(1, budget.updates // _CURVE_POINTS)
+
+
+def _means(sums: Metrics, updates: int, profile: np.ndarray | None) -> dict[str, np.ndarray]:
+    """`profile` is each seed's best at this point, if its shield offers a choice."""
+    totals = sums.totals
+    divisor = np.where(totals.episodes > 0, totals.episodes, np.nan)[:, None]
+    columns: dict[str, Any] = {
+        "episodes": totals.episodes[:, None],
+        "episode_length": totals.length[:, None] / divisor,
+        "return": totals.returns / divisor,
+        "satisfaction": totals.satisfied / divisor,
+    }
+    if totals.violations is not None:
+        columns["violations"] = totals.violations[:, None]
+    if totals.shield is not None:
+        columns["masked_share"] = (totals.shield.masked / totals.shield.legal)[:, None]
+    if totals.shield is not None and profile is not None:
+        under_it = totals.shield.episodes[np.arange(len(profile)), profile, None]
+        columns |= {"profile": profile[:, None], "profile_share": under_it / divisor}
+    columns |= {name: total / updates for name, total in sums.losses.items()}
+    return {name: np.broadcast_to(x, totals.returns.shape) for name, x in columns.items()}

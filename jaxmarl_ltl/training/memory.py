@@ -1,0 +1,81 @@
+"""Refusing a training that cannot fit, before anything is allocated."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxmarl_ltl._core.devices import devices
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.learners.learner import Learner
+
+_HEADROOM = 16  # networks widen stored bytes to floats, and keep their activations
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def least_bytes(learner: Learner, seeds: int) -> int:
+    """A device's share of the training states and of one update's observations: a lower bound
+    that compiles nothing."""
+    key = jax.eval_shape(jax.random.key, 0)
+    observation = jax.eval_shape(learner.game.observe, jax.eval_shape(learner.game.start, key))
+    window = learner.budget.steps_per_update * _size(observation)
+    return seeds * (_size(jax.eval_shape(learner.init, key)) + window) // len(devices())
+
+
+def room_for(learner: Learner, seeds: int) -> int | None:
+    """How many such trainings a device should take, and at least one. None if that is unknown."""
+    limit = device_bytes()
+    return limit and max(1, limit // (_HEADROOM * least_bytes(learner, seeds)))
+
+
+def peak_bytes(program: jax.stages.Compiled) -> int | None:
+    """What a compiled program holds while it runs, if the compiler says."""
+    if (usage := program.memory_analysis()) is None:
+        return None
+    results = usage.output_size_in_bytes - usage.alias_size_in_bytes
+    return usage.argument_size_in_bytes + usage.temp_size_in_bytes + results
+
+
+def fits(needed: int | None) -> bool:
+    return needed is None or (limit := device_bytes()) is None or needed <= limit
+
+
+def check_fits(needed: int | None) -> None:
+    if needed and not fits(needed) and (limit := device_bytes()):
+        raise UserError(
+            f"This training needs at least {needed / 2**30:,.1f} GiB of memory, and the device has "
+            f"{limit / 2**30:,.1f}. Use fewer seeds at once, or lower num_envs, rollout_steps, "
+            "replay_steps or batch_windows."
+        )
+
+
+def device_bytes() -> int | None:
+    """An accelerator's memory; for a CPU, the machine's or its job's. None if unknown."""
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return limit
+    limits = []
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for path in _limit_files():
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(path.read_text()))
+    return min(limits, default=None)
+
+
+def _limit_files() -> Iterator[Path]:
+    """Of this process's control groups, and of every group around them, in either version."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:
+                yield _GROUPS / folder / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield _GROUPS / "memory" / folder / "memory.limit_in_bytes"
+
+
+def _size(tree: Any) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))

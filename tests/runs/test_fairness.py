@@ -1,0 +1,107 @@
+"""Comparisons are at the budget and with the settings that were asked for."""
+
+import dataclasses
+
+import jax
+import pytest
+
+import jaxmarl_ltl as jl
+from jaxmarl_ltl._core import devices
+from jaxmarl_ltl.learners import algorithms
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners.settings import BANDIT_SETTINGS
+from jaxmarl_ltl.runs import driver, nashconv
+from jaxmarl_ltl.runs.observer import Observer
+from jaxmarl_ltl.runs.saving import Recording
+from jaxmarl_ltl.tasks.files import load_task
+from jaxmarl_ltl.training import memory
+from jaxmarl_ltl.training.loop import Trainer
+from tests.own_games import Ladder
+
+
+def planned(out, algorithm="ippo", seeds=1, **settings):
+    task = load_task(Ladder(), None, {"formula": "F a_top"} | settings, algorithm)
+    return driver.plan_run(task, algorithm, seeds, 0, out, Recording(resume=True))
+
+
+def test_no_budget_depends_on_the_memory_the_seeds_or_the_network(monkeypatch, tmp_path):
+    on_cpu = planned(tmp_path).env_steps
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    plans = []
+    for size, settings in [(2**40, {}), (2**24, {}), (2**26, {"seeds": 3, "hidden": [128]})]:
+        monkeypatch.setattr(memory, "device_bytes", lambda size=size: size)
+        assert planned(tmp_path, **settings).env_steps == on_cpu
+        plans.append(planned(tmp_path, steps=10**8, **settings))
+
+    assert len({plan.batch_growth for plan in plans}) > 1
+    [steps] = {n for plan in plans for n in (plan.env_steps, plan.learner.budget.steps)}
+    assert steps == pytest.approx(10**8, rel=1e-3)
+
+
+def test_a_grown_batch_that_does_not_fit_is_halved(monkeypatch, tmp_path):
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    monkeypatch.setattr(driver.batches, "_LEAST_UPDATES", 2)
+    monkeypatch.setattr(memory, "device_bytes", lambda: 2**40)
+    monkeypatch.setattr(Trainer, "peak_bytes", property(lambda self: self.budget.num_envs * 2**33))
+    settings = {"steps": 512, "rollout_steps": 1, "hidden": [2], "episodes": 10}
+    plan = planned(tmp_path, **settings)
+
+    driver.complete_runs([plan], Recording(), Observer())
+
+    run = jl.load_run(tmp_path)
+    assert (plan.batch_growth, run.plan.batch_growth, run.env_steps) == (2, 1, 512)
+    assert planned(tmp_path, **settings).task == run.task
+
+
+@pytest.mark.parametrize(
+    ("trained", "attacker", "section"),
+    [("ippo", "ippo_reg", "ppo"), ("iql", "pqn_vdn", "q"), ("ippo_reg", "ippo", "ppo")],
+)
+def test_a_named_attacker_has_its_own_defaults(trained, attacker, section):
+    own, expected = (
+        load_task(Ladder(), None, {"formula": "F a_top"}, a) for a in (trained, attacker)
+    )
+    search = nashconv.SearchSettings(attacker=attacker)
+    found = nashconv.attacking_tasks(own, trained, search, {"gamma": 0.5})[attacker]
+    assert found.learning[section] == dataclasses.replace(expected.learning[section], gamma=0.5)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "setting", "message"),
+    [
+        ("ippo", "kl_radius", "ippo never reads 'kl_radius'. icpo would"),
+        ("iql", "cost_limit", "lagrangian_iql would"),
+        ("pqn_vdn", "q.target_rate", "never reads"),
+        ("ippo", "profile_trial", "among contracts"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(algorithm, setting, message):
+    with pytest.raises(jl.UserError, match=message):
+        jl.train("coins", algorithm, **{setting: 0.5})
+
+
+def test_a_reward_scalar_that_would_do_nothing_is_refused():
+    with pytest.raises(jl.UserError, match="reward_scale"):
+        jl.SpecPair("F a", 2.0, "a")
+
+
+@pytest.mark.parametrize(
+    "algorithm", [name for name, row in ALGORITHMS.items() if not (row.shield or row.handcrafted)]
+)
+def test_every_setting_that_is_accepted_is_read(algorithm, monkeypatch):
+    def noting(settings, name):
+        read.add(name)
+        return object.__getattribute__(settings, name)
+
+    row, read = ALGORITHMS[algorithm], {"representation", *BANDIT_SETTINGS}
+    forms = [{"representation": form} for form in ("table", "network") if "nashq" in row.sections]
+    task = {"formula": "F a_top", "safety": "G !clash"}
+    learners = [jl.make_learner(Ladder(), algorithm, **task, **form) for form in forms or [{}]]
+    for kind in algorithms.SECTIONS.values():
+        monkeypatch.setattr(kind, "__getattribute__", noting, raising=False)
+    for learner in map(dataclasses.replace, learners):
+        jax.eval_shape(lambda key, own=learner: own.update(own.init(key)), jax.random.key(0))
+
+    offered = {name for section in row.sections for name in algorithms.SECTIONS[section].names()}
+    assert offered - row.ignores() <= read
+    assert not (row.ignores() - row.lacks) & offered & read

@@ -1,0 +1,64 @@
+"""Run folders of format 1, which has no fingerprint. They are never written again."""
+
+import json
+import shutil
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxmarl_ltl as jl
+from jaxmarl_ltl.runs import folders
+
+FOLDER = Path(__file__).parent / "format_1_learners"
+
+
+@pytest.mark.parametrize("name", ["ppo", "q", "nashq", "shielded", "lagrangian"])
+def test_it_opens_and_evaluates_as_it_did(name):
+    stored = json.loads((FOLDER / name / "satisfaction_report.json").read_text())["seeds"][0]
+    run = jl.load_run(FOLDER / name)
+
+    for evaluation in run.evaluation, jl.evaluate(run):
+        found = evaluation.to_json()["seeds"][0]
+        for key in {"satisfaction", "team_return"} & stored.keys():
+            assert found[key] == pytest.approx(stored[key], abs=0.05)
+        assert found.get("training_violations") == stored.get("training_violations")
+    assert run.plan.rules is None
+    assert (run.shield is not None) == (name == "shielded")
+
+
+def test_it_resumes_to_the_parameters_that_it_reached_then(tmp_path):
+    """A safety task's checkpoint of that format has a monitor for each agent, which is now idle."""
+    path = shutil.copytree(FOLDER / "interrupted", tmp_path / "run")
+    shutil.rmtree(path / "checkpoints/256")
+    (path / "satisfaction_report.json").unlink()
+    batch = {"num_envs": 4, "rollout_steps": 8, "batch_windows": 4, "window_steps": 2}
+    rest = {"steps": 256, "hidden": [8], "episodes": 10, "learning_starts": 0, "replay_steps": 64}
+
+    resumed = jl.train("flatland", "contract_iql", out=path, resume=True, **batch, **rest)
+
+    ours, theirs = (run.policy().params for run in (resumed, jl.load_run(FOLDER / "interrupted")))
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), ours, theirs)
+
+
+def test_repeating_its_command_finds_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = jl.load_run(FOLDER / "ppo")
+    shutil.copytree(run.path, usual := folders.default_folder(run.task, "ippo", [0]))
+    again = jl.train("stag_hunt", steps=20_000, hidden=[8], episodes=500)
+    assert (again.path, again.plan.rules) == (usual.absolute(), None)
+
+
+def test_violations_are_not_counted_from_shortened_curves(tmp_path):
+    path = shutil.copytree(FOLDER / "lagrangian", tmp_path / "[run]")
+    whole = jl.load_run(path).training_violations()
+    lines = (path / "curves.csv").read_text().splitlines(keepends=True)
+    (path / "curves.csv").write_text("".join(lines[:3]))
+
+    run = jl.load_run(path)
+
+    assert run.training_violations() == {}
+    assert run.evaluation.training_violations == whole != {0: 0}
+    assert len(run.profile()) == 2
