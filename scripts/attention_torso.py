@@ -1,4 +1,4 @@
-"""An attention torso under IPPO and IQL. Each cell of the view is a token.
+"""An attention torso under IPPO and IQL. Each plane of the view is a token.
 
 python scripts/attention_torso.py
 """
@@ -11,17 +11,16 @@ import jaxmarl_ltl as jl
 
 
 class Attention(nn.Module):
-    width: int = 16
+    width: int = 32
 
     @nn.compact
     def __call__(self, obs: jl.Observation):
-        cells = obs.view.reshape(len(obs.view), -1).T.astype(jnp.float32)
-        places = self.param("places", nn.initializers.normal(1.0), (len(cells), self.width))
-        tokens = jnp.tanh(nn.Dense(self.width)(cells) + places)
-        queries = nn.Dense(4 * self.width)(jnp.append(obs.monitor, obs.clock)).reshape(4, -1)
-        seen = cells.any(axis=1)  # an empty cell says nothing
-        read = nn.MultiHeadAttention(num_heads=2)(queries, tokens, mask=seen)
-        return nn.relu(nn.Dense(64)(read.ravel()))
+        planes = obs.view.reshape(len(obs.view), -1).astype(jnp.float32)
+        kinds = self.param("kinds", nn.initializers.normal(0.3), (len(planes), self.width))
+        progress = nn.Dense(self.width)(jnp.append(obs.monitor, obs.clock))
+        tokens = nn.relu(jnp.vstack([nn.Dense(self.width)(planes) + kinds, progress]))
+        tokens += nn.MultiHeadAttention(num_heads=1)(tokens)
+        return nn.relu(nn.Dense(64)(tokens.ravel()))
 
 
 def main(algorithms: tuple[str, ...] = ("ippo", "iql"), steps: int = 400_000) -> None:

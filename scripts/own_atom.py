@@ -1,4 +1,4 @@
-"""Coins with an atom and a shaping of one's own: meet the partner before taking any coin."""
+"""Coins with an atom and a shaping of one's own: meet the partner within 25 steps."""
 
 import jax.numpy as jnp
 
@@ -17,4 +17,4 @@ def near(before, actions, after):
 
 parts = {"labeller": near, "shaping": lambda before, _, after: 0.05 * (gap(before) - gap(after))}
 if __name__ == "__main__":
-    print(jl.train("coins", formula="!coin_collected U near", **parts).evaluation.summary())
+    print(jl.train("coins", formula="F near", max_cycles=25, **parts).evaluation.summary())

@@ -78,7 +78,7 @@ def test_the_attention_torso_has_a_gradient_under_both_families():
 
 def test_the_own_atom_is_true_when_the_players_are_adjacent():
     parts = script("own_atom.py")["parts"]
-    game = jl.make_learner("coins", formula="!coin_collected U near", **parts).game
+    game = jl.make_learner("coins", formula="F near", **parts).game
     start, columns = game.start(jax.random.key(0)), game.env.grid.columns
     cells, east = jnp.array([2, 4]) + 3 * columns, jnp.ones(2, jnp.int32)
     start = start.replace(env=start.env.replace(cells=cells, facings=east))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import optax
 
+from jaxmarl_ltl._core import storage
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.runs.driver import complete_runs, plan_run
 from jaxmarl_ltl.runs.observer import Observer
@@ -82,7 +83,8 @@ def _folder(out: str | os.PathLike[str] | None, settings: Mapping[str, Any]) -> 
         return spelled(describe(value)).partition(":")[2] if is_part else str(value)
 
     name = ",".join(f"{key}={text(value)}" for key, value in settings.items())
-    return None if out is None else Path(out, re.sub(r"[^\w.,=+-]+", "_", name))
+    short = name if len(name.encode()) <= 200 else f"{name[:50]}-{storage.fingerprint(name)[:8]}"
+    return None if out is None else Path(out, re.sub(r"[^\w.,=+-]+", "_", short))
 
 
 def _groups(planned: Sequence[Plan]) -> Iterator[list[Plan]]:
