@@ -89,8 +89,9 @@ def test_ctrl_c_saves_and_the_run_resumes_exactly(stopped, folder, whole):
     resumed = train(folder, keep=1)
 
     assert_same_run(resumed, whole)
-    assert resumed.checkpoints.steps() == [2400]
-    assert resumed.seconds["train"] > stopped.seconds["train"]
+    assert resumed.plan.checkpoints.steps() == [2400]
+    so_far = json.loads((stopped.path / folders.TIMINGS).read_text("utf-8"))
+    assert resumed.seconds["train"] > so_far["train"]
 
 
 def test_resuming_needs_the_flag_and_the_same_settings(folder):
