@@ -3,8 +3,10 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxprs_in_params
 
 import jaxmarl_ltl as jl
+from jaxmarl_ltl._core.platforms import tracing_for
 from jaxmarl_ltl.shields import ShieldSettings
 from jaxmarl_ltl.shields.views import views_of
 
@@ -50,3 +52,16 @@ def shaped(task, trace, native=0.0):
 def default_model(env):
     """By way of the shields' cache, so that each process enumerates it once."""
     return views_of(env, ShieldSettings("joint"))[0].model()
+
+
+def waits(function, *arguments):
+    """The branches and the loops of unknown length that an accelerator would get."""
+
+    def of(program):
+        for equation in program.eqns:
+            yield from {equation.primitive.name} & {"cond", "while"}
+            for inner in jaxprs_in_params(equation.params):
+                yield from of(inner)
+
+    with tracing_for("gpu"):
+        return list(of(jax.make_jaxpr(function)(*arguments).jaxpr))

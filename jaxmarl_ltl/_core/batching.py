@@ -1,16 +1,19 @@
 """Helpers for stacked arrays and for code that runs under `vmap`."""
 
+import functools
+import math
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool
+from jaxtyping import Array, ArrayLike, Bool, Int
 
-from jaxmarl_ltl._core.devices import branches_are_cheap
+from jaxmarl_ltl._core.platforms import by_platform, compiled_for_one_use, may_be_one_cpu
 
 T = TypeVar("T")
-_QUICKLY = {"xla_backend_optimization_level": 0}
+_SHORT = 16  # an axis that is unrolled
 
 
 def take(tree: Any, index: Any) -> Any:
@@ -20,8 +23,24 @@ def take(tree: Any, index: Any) -> Any:
 
 def for_each(function: Callable[..., Any], *stacked: Any) -> Any:
     """`function` of each member, as host arrays, compiled for this one use."""
-    mapped = jax.jit(jax.vmap(function), compiler_options=_QUICKLY)
-    return jax.device_get(mapped(*stacked))
+    return jax.device_get(compiled_for_one_use(jax.vmap(function))(*stacked))
+
+
+def as_rows(x: Array) -> Array:
+    """With one axis after the first two. A CPU copies that far faster than several short ones."""
+    return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
+
+
+def over_members(function: Callable[..., T]) -> Callable[..., T]:
+    """`vmap`, which for a single member leaves the program as it is: batching turns slices into
+    gathers, and takes long to trace."""
+
+    def mapped(*stacked: Any) -> T:
+        if len(jax.tree.leaves(stacked)[0]) > 1:
+            return jax.vmap(function)(*stacked)
+        return take(function(*take(stacked, 0)), None)
+
+    return mapped
 
 
 def lookup(table: ArrayLike, index: Array) -> Array:
@@ -29,10 +48,42 @@ def lookup(table: ArrayLike, index: Array) -> Array:
     return jnp.asarray(table).at[index].get(mode="clip", wrap_negative_indices=False)
 
 
+def first_max(values: Array) -> Int[Array, "..."]:
+    """`argmax` of the last axis. A short one is unrolled, which vectorises and fuses."""
+    if values.shape[-1] > _SHORT:
+        return values.argmax(axis=-1).astype(jnp.int32)
+    best, *others = jnp.unstack(values, axis=-1)
+    index = jnp.zeros(best.shape, jnp.int32)
+    for i, value in enumerate(others, 1):
+        index, best = jnp.where(value > best, i, index), jnp.maximum(value, best)
+    return index
+
+
+def any_along(flags: Bool[Array, "..."], axis: int) -> Bool[Array, "..."]:
+    """`any`. A short axis is unrolled, since each reduction costs an accelerator a kernel."""
+    if not 0 < flags.shape[axis] <= _SHORT:
+        return flags.any(axis=axis)
+    return functools.reduce(operator.or_, jnp.unstack(flags, axis=axis))
+
+
 def put(array: Array, indices: Array, values: ArrayLike) -> Array:
     """`array` with `values` at `indices`. A negative index is skipped."""
     written = jnp.asarray(values).astype(array.dtype)
     return array.at[indices].set(written, mode="drop", wrap_negative_indices=False)
+
+
+def overwrite(array: Array, indices: Array, values: ArrayLike) -> Array:
+    """`put` on a vector. An accelerator compares with a few indices, since that fuses."""
+
+    def by_comparing(array: Array, indices: Array, values: Array) -> Array:
+        for index, value in zip(indices.ravel(), values.ravel(), strict=True):
+            array = jnp.where(jnp.arange(len(array)) == index, value, array)
+        return array
+
+    if indices.size > _SHORT:
+        return put(array, indices, values)
+    values = jnp.broadcast_to(jnp.asarray(values).astype(array.dtype), indices.shape)
+    return by_platform(array, indices, values, cpu=put, accelerator=by_comparing)
 
 
 def in_player_order(
@@ -52,13 +103,15 @@ def replace_if(flag: Bool[Array, ""], usual: T, compute: Callable[..., T], *argu
     def select(flag: Array, usual: T, arguments: tuple[Any, ...]) -> T:
         return jax.tree.map(lambda new, old: jnp.where(flag, new, old), compute(*arguments), usual)
 
-    return (_only_if_any(select) if branches_are_cheap() else select)(flag, usual, arguments)
+    return (_only_if_any(select) if may_be_one_cpu() else select)(flag, usual, arguments)
 
 
 def _only_if_any(select: Callable[..., T]) -> Callable[..., T]:
     @jax.custom_batching.custom_vmap
     def guarded(flag: Array, usual: T, arguments: tuple[Any, ...]) -> T:
-        return jax.lax.cond(flag.any(), select, lambda _, usual, __: usual, flag, usual, arguments)
+        # The compiler removes a branch that is always taken, and `select` is traced only once.
+        needed = by_platform(flag, cpu=jnp.any, accelerator=lambda _: jnp.bool_(True))
+        return jax.lax.cond(needed, select, lambda _, usual, __: usual, flag, usual, arguments)
 
     @guarded.def_vmap
     def _(size: int, batched: list[Any], flag: Array, usual: T, arguments: Any) -> tuple[T, Any]:

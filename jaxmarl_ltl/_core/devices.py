@@ -10,14 +10,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxmarl_ltl._core.platforms import tracing_for
 from jaxmarl_ltl._core.settings import Count, convert
 from jaxmarl_ltl.errors import UserError
 
 SEEDS, ENVS, _SPARE = "seeds", "envs", "spare"
 
 _count: contextvars.ContextVar[int | None] = contextvars.ContextVar("devices", default=None)
-# Part of the key of JAX's caches, so that code traced for one case is not reused for the other.
-_splitting_batches = jax.make_user_context(False)
 
 
 @contextlib.contextmanager
@@ -63,14 +62,9 @@ def sharding(mesh: Mesh | None, *axes: str | None) -> NamedSharding | None:
     return None if mesh is None else NamedSharding(mesh, PartitionSpec(*axes))
 
 
-def tracing_for(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:
+def tracing_on(mesh: Mesh | None) -> contextlib.AbstractContextManager[None]:
     """Surrounds the tracing of a program that the compiler will split over the mesh."""
-    return _splitting_batches(mesh is not None)
-
-
-def branches_are_cheap() -> bool:
-    """A branch on a whole batch makes devices wait for each other, or for their host."""
-    return not (_splitting_batches.value or on_accelerator())
+    return tracing_for(devices()[0].platform, split=mesh is not None)
 
 
 def place(tree: Any, shardings: Any) -> Any:

@@ -2,11 +2,14 @@
 
 import enum
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from jaxmarl_ltl._core.batching import first_max
 
 
 class Stream(enum.IntEnum):
@@ -55,7 +58,7 @@ def uniform_arrays(key: PRNGKeyArray, *shapes: tuple[int, ...]) -> list[Float[Ar
 def categorical(key: PRNGKeyArray, logits: Float[Array, "*batch options"]) -> Int[Array, "*batch"]:
     """`jax.random.categorical`, from `uniforms`."""
     draws = jnp.maximum(uniforms(key, logits.shape), 2.0**-25)  # at 0 an option could not win
-    return jnp.argmax(logits - jnp.log(-jnp.log(draws)), axis=-1).astype(jnp.int32)
+    return first_max(logits - jnp.log(-jnp.log(draws)))
 
 
 def pick(uniform: Float[Array, "*shape"], count: ArrayLike) -> Int[Array, "*shape"]:
@@ -63,14 +66,23 @@ def pick(uniform: Float[Array, "*shape"], count: ArrayLike) -> Int[Array, "*shap
     return (uniform * count).astype(jnp.int32)
 
 
-def deal(uniform: Float[Array, "draws"], count: ArrayLike) -> Int[Array, "draws"]:
-    """Distinct integers in [0, count): each draw picks among those that earlier ones left."""
-    later = jnp.arange(len(uniform))
+def deal(
+    uniform: Float[Array, "draws"], count: ArrayLike, taking: Bool[Array, "draws"] | None = None
+) -> Int[Array, "draws"]:
+    """Distinct integers in [0, count): each draw picks among those that earlier ones left.
 
-    def skip_taken(ranks: Array, i: Array) -> tuple[Array, None]:
-        return ranks + ((later > i) & (ranks >= ranks[i])), None
+    Only those who are `taking` count as earlier. Once none is left, a draw gives `count` or more.
+    """
+    later = np.arange(len(uniform), dtype=np.int32)
+    takes = jnp.ones(len(later), bool) if taking is None else taking
+    left = count - (later if taking is None else (takes & (later < later[:, None])).sum(axis=1))
 
-    ranks = pick(uniform, count - later)
+    def skip_taken(ranks: Array, i: Any) -> tuple[Array, None]:
+        return ranks + (takes[i] & (later > i) & (ranks >= ranks[i])), None
+
+    ranks = (
+        pick(uniform, left) if taking is None else jnp.where(left > 0, pick(uniform, left), count)
+    )
     return jax.lax.scan(skip_taken, ranks, later, reverse=True, unroll=len(later) <= 8)[0]
 
 

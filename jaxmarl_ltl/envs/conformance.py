@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -164,6 +163,8 @@ def _check_enumerable(env: Environment, keys: PRNGKeyArray) -> None:
 
 
 def _alike(a: Any, b: Any) -> bool:
+    import chex  # slow to import, and training never needs it
+
     try:
         chex.assert_trees_all_close(a, b, atol=1e-6)
     except AssertionError:

@@ -1,5 +1,6 @@
 """What every environment provides."""
 
+import dataclasses
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -27,22 +28,37 @@ NO_LIMIT = 2**31 - 1
 
 MOST_ATOMS = 1_000_000
 
+OVERFLOW = (
+    "A step needed more turns of a loop than the rules take on an accelerator. Raise the "
+    "environment's 'loop_bound', or use a CPU."
+)
+
 DEFINED: dict[str, type["Environment"]] = {}
 """The newest subclass of each `module:Class`, so that a name can be resolved with no import."""
 
 
 @struct.dataclass
 class Outcome:
-    """What one transition produced."""
+    """What one transition produced.
+
+    Rules that bound a loop, so that an accelerator need not wait, set `overflow` where the bound
+    was too small. Training and evaluation then stop.
+    """
 
     rewards: Float[Array, "agents"]
     labels: Bool[Array, "atoms"]  # in the order of `Environment.atoms`
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]
+    overflow: Bool[Array, ""] | None = None
 
     @property
     def done(self) -> Bool[Array, ""]:
         return self.terminated | self.truncated
+
+    def paying(self, rewards: Float[Array, "agents"]) -> "Outcome":
+        """With those rewards, or after an overflow with NaN, so that nobody can miss it."""
+        paid = rewards if self.overflow is None else jnp.where(self.overflow, jnp.nan, rewards)
+        return dataclasses.replace(self, rewards=paid)
 
 
 @dataclass(frozen=True)

@@ -221,7 +221,7 @@ class Game:
             outcome = dataclasses.replace(outcome, terminated=outcome.terminated | cut)
         rewards, memory = self.reward(state, monitors, outcome)
         after = GameState(env_state, monitors, memory, state.step + 1, safety, shield)
-        return after, dataclasses.replace(outcome, rewards=rewards)
+        return after, outcome.paying(rewards)
 
     def verdicts(self, state: GameState) -> Bool[Array, "agents"]:
         """If the episode ended now. In a safety task, each is whether it has been safe."""

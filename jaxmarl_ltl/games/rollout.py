@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxmarl_ltl._core.platforms import scan
 from jaxmarl_ltl._core.random import indexed_keys
+from jaxmarl_ltl._core.slices import vmap_in_slices
 from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.games.state import GameState
 from jaxmarl_ltl.games.timestep import Observation, TimeStep
@@ -71,6 +73,7 @@ class Totals:
     violations: Float[Array, ""] | None  # in any episode; None without a safety formula
     unsafe: Float[Array, ""] | None  # episodes that ended with one behind them
     shield: ShieldTotals | None
+    overflows: Float[Array, ""] | None = None  # steps, if the rules can have one
 
 
 def start_episodes(
@@ -107,18 +110,28 @@ def collect(
             violations=1.0 * result.violation if final.safety else None,
             unsafe=ended * game.safety_monitor.violated(final.safety) if final.safety else None,
             shield=_shield_totals(game, episode.state, result, returns),
+            overflows=None if result.overflow is None else 1.0 * result.overflow,
         )
         window = Window(episode.state, final, length == 1, obs, mask, actions, recorded, result)
         carried = jax.tree.map(lambda x: jnp.where(result.done, 0, x), (returns, length, memory))
         return Episodes(state, *carried), (window, totals)
 
+    @jax.jit  # so that it is traced once
+    def step_all(episodes: Episodes, keys: PRNGKeyArray) -> Any:
+        return vmap_in_slices(step_one, episodes, keys)
+
+    def step(carry: tuple[Episodes, Totals], keys: PRNGKeyArray) -> tuple[Any, Window]:
+        episodes, (window, totals) = step_all(carry[0], keys)
+        return (episodes, jax.tree.map(jnp.add, carry[1], totals)), window
+
     # One large draw costs far less than two small ones in every step.
     keys = jax.random.split(key, (len(episodes.returns), steps, 2))
     keys = jax.random.clone(keys.swapaxes(0, 1))  # JAX's reuse checker takes the swap for a use
-    step_all: Callable[..., tuple[Episodes, Any]] = jax.vmap(step_one)
+    first = jax.eval_shape(lambda keys: keys[0], keys)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(step_all, episodes, first)[1][1])
     with jax.named_scope("rollout"):
-        episodes, (window, totals) = jax.lax.scan(step_all, episodes, keys)
-    return episodes, window, jax.tree.map(lambda x: x.sum(axis=(0, 1)), totals)
+        (episodes, totals), window = scan(step, (episodes, nothing), keys)
+    return episodes, window, jax.tree.map(lambda x: x.sum(axis=0), totals)
 
 
 def _shield_totals(

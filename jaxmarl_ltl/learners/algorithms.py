@@ -30,6 +30,7 @@ _TRUST_REGION = _CONSTRAINT | {
     *("kl_radius", "cpo_iterations", "cpo_damping", "cpo_backtracks", "cpo_shrink"),
     *("risk_weight", "risk_horizon", "risk_hidden", "risk_steps"),
 }
+_OWN_CRITIC = frozenset({"share_torso"})
 _NO_REPLAY = frozenset({"pqn_epochs", "pqn_minibatches"})
 _SPECIAL = _RELABELLING | _PR2 | _MULTIPLIER | _TRUST_REGION | _NO_REPLAY
 _REPLACED_BY = {
@@ -218,6 +219,7 @@ ALGORITHMS |= {
         ("ppo",),
         partial(IPPO, constraint=Lagrangian),
         also_reads=_MULTIPLIER,
+        lacks=_OWN_CRITIC,
     ),
     "lagrangian_iql": Algorithm(
         "Q-learning with a price on violations",
@@ -231,9 +233,11 @@ ALGORITHMS |= {
         partial(IPPO, constraint=TrustRegion),
         defaults={"ppo": _ICPO},
         also_reads=_TRUST_REGION,
-        lacks=_NOT_IN_ICPO,
+        lacks=_NOT_IN_ICPO | _OWN_CRITIC,
     ),
-    "mappo": Algorithm("PPO with central critics", ("ppo",), partial(IPPO, central_critic=True)),
+    "mappo": Algorithm(
+        "PPO with central critics", ("ppo",), partial(IPPO, central_critic=True), lacks=_OWN_CRITIC
+    ),
     "pqn_vdn": Algorithm(
         "Q-learning of the team's summed value, without replay",
         ("q",),

@@ -9,11 +9,14 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.slices import map_over_slices
 from jaxmarl_ltl.games import GameState, Observation
 from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.games.rollout import Window
-from jaxmarl_ltl.networks.network import Team
-from jaxmarl_ltl.networks.torsos import Memory
+
+Apply = Callable[[Any, Any, Any], tuple[Any, Any]]
+"""Networks: from their memory, observations and any `starts`, to outputs and memory."""
 
 
 @struct.dataclass
@@ -39,12 +42,15 @@ class Experience:
     costs: Float[Array, "steps streams agents"] | None = None  # the team's violation, for each
 
     @classmethod
-    def of(cls, game: Playable, window: Window, reward_scale: float = 1.0) -> "Experience":
-        result, finals = window.result, slice(None) if game.bootstraps else slice(-1, None)
-        # Observing again is cheaper than storing every step's final observation for one's sake.
-        final_obs = jax.vmap(jax.vmap(game.observe))(
-            jax.tree.map(lambda x: x[finals], window.final)
-        )
+    def of(
+        cls, game: Playable, window: Window, after: GameState, reward_scale: float = 1.0
+    ) -> "Experience":
+        """`after` is the state that the window left, after any reset."""
+        result = window.result
+        final_obs, final_mask = result.final_obs, result.final_mask
+        if not game.bootstraps:  # where an episode ended, they have no weight
+            seen = jax.vmap(game.observe)(after), jax.vmap(game.action_mask)(after)
+            final_obs, final_mask = take(seen, None)
         costs = jnp.where(result.violation[..., None], jnp.ones_like(result.rewards), 0)
         return cls(
             window.obs,
@@ -57,8 +63,8 @@ class Experience:
             window.starts,
             window.state.monitors,
             result.labels,
-            result.final_obs if game.bootstraps else final_obs,
-            result.final_mask[finals],
+            final_obs,
+            final_mask,
             costs if game.safety_monitor else None,
         )
 
@@ -88,12 +94,24 @@ class Experience:
         count = len(self.done) - steps
         return jax.tree.map(lambda x: x[:steps], self), jax.tree.map(lambda x: x[-count:], self)
 
-    def read(self, team: Team, params: Any, memory: Memory) -> tuple[Array, Array, Memory]:
-        """Outputs where each step began and where it led, and the memory to carry on with."""
-        outputs, memories = team.apply(params, memory, self.obs, self.starts)
-        memories = jax.tree.map(lambda x: x[-len(self.final_mask) :], memories)
-        final, _ = team.apply(params, memories, self.final_obs)
-        return outputs, successors(outputs, final), jax.tree.map(lambda x: x[-1], memories)
+    def read(self, apply: Apply, memory: Any, known: Any = None) -> tuple[Any, Any, Any]:
+        """Outputs where each step began and where it led, and the memory to carry on with.
+
+        Those where it began may be `known`, if there is no memory.
+        """
+
+        def everywhere(inputs: Any) -> Any:
+            return apply(take(inputs[0], 0), *inputs[1:])
+
+        first, finals = jax.tree.map(lambda x: x[None], memory), len(self.final_mask)
+        outputs, memories = (
+            (known, memory)
+            if known
+            else map_over_slices(everywhere, (first, self.obs, self.starts))
+        )
+        last = take(memories, slice(-finals, None)), self.final_obs
+        final = map_over_slices(lambda inputs: apply(inputs[0], inputs[1], None)[0], last)
+        return outputs, jax.tree.map(successors, outputs, final), take(memories, -1)
 
 
 def successors(at_start: Array, at_final: Array) -> Array:

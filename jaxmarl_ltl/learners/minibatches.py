@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.batching import as_rows, lookup
 from jaxmarl_ltl._core.random import deal, uniforms
 
 
@@ -14,7 +14,11 @@ def as_streams(samples: Any, recurrent: bool) -> Any:
     that all can be shuffled. An environment's steps stay together, and so on one device."""
     if recurrent:
         return samples
-    return jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[None], samples)
+
+    def by_environment(x: Array) -> Array:
+        return as_rows(x).swapaxes(0, 1).reshape(1, len(x) * x.shape[1], *x.shape[2:])
+
+    return jax.tree.map(by_environment, samples)
 
 
 def minibatches(
@@ -36,7 +40,9 @@ def select(samples: Any, minibatch: Int[Array, "groups"]) -> Any:
     """One stream of each group."""
 
     def of(x: Array) -> Array:
-        groups = x.reshape(len(x), len(minibatch), x.shape[1] // len(minibatch), *x.shape[2:])
-        return jax.vmap(jax.vmap(lookup), (0, None))(groups, minibatch)
+        rows = as_rows(x)
+        groups = rows.reshape(len(x), len(minibatch), x.shape[1] // len(minibatch), rows.shape[2])
+        chosen = jax.vmap(jax.vmap(lookup), (0, None))(groups, minibatch)
+        return chosen.reshape(*chosen.shape[:2], *x.shape[2:])
 
     return jax.tree.map(of, samples)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.platforms import either
 from jaxmarl_ltl.games import GameState, Observation, Policy
 from jaxmarl_ltl.networks.heads import Head
 from jaxmarl_ltl.networks.layers import masked_log_softmax
@@ -49,6 +51,27 @@ def sharpened(policy: Policy, greedy: bool) -> Policy:
     params = {"policy": policy.params, "greedy": np.bool_(greedy)}
     sharp = deciding(_Sharpened(policy.apply.decide), params, policy.init_carry, policy.observe)
     return dataclasses.replace(sharp, shield_profile=policy.shield_profile)
+
+
+def or_uniform(policy: Policy, uniform: bool) -> Policy | None:
+    """The policy, or if `uniform` one that plays as `uniform_policy`. Both share their code.
+
+    None if it is not a learner's, or brings a view or a shield's profile of its own.
+    """
+    if not isinstance(policy.apply, _Sample) or policy.observe or policy.shield_profile is not None:
+        return None
+    params = {"policy": policy.params, "uniform": np.bool_(uniform)}
+    sample = _Sample(_OrUniform(policy.apply.decide))
+    return dataclasses.replace(policy, apply=sample, params=params, distribution=None)
+
+
+@dataclass(frozen=True)
+class _OrUniform:
+    decide: Decide
+
+    def __call__(self, params: Any, memory: Any, obs: Any, mask: Array) -> tuple[Array, Any]:
+        own = partial(self.decide, params["policy"], memory, obs, mask)
+        return either(params["uniform"], lambda: (jnp.where(mask, 0.0, -jnp.inf), memory), own)
 
 
 @dataclass(frozen=True)

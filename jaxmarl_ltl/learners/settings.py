@@ -107,6 +107,8 @@ class NetworkSettings(LearnerSettings):
 class PPOSettings(NetworkSettings):
     """If `minibatches` does not divide the batch, the nearest smaller divisor is used.
 
+    share_torso: the critic is a head on the actor's torso, which halves the work. A central
+        critic, and a constrained learner's, always have networks of their own.
     regulariser: what `entropy_weight` weighs.
     final_entropy_weight: if given, the weight moves to it geometrically over the budget.
     bounded_value: a sigmoid keeps values in the range that verdict rewards can sum to.
@@ -126,8 +128,10 @@ class PPOSettings(NetworkSettings):
         *("pr2_lambda", "cost_gae_lambda", "kl_radius", "cpo_damping"),
     )
 
-    epochs: Count = 2
-    minibatches: Count = 4
+    learning_rate: NonNegative = 3e-3
+    share_torso: bool = True
+    epochs: Count = 1
+    minibatches: Count = 8
     gae_lambda: Probability = 0.9
     clip: NonNegative = 0.2
     value_weight: NonNegative = 0.5

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmarl_ltl._core.batching import first_max
 from jaxmarl_ltl._core.joint_actions import all_combinations, places
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.networks.layers import of_action
@@ -37,7 +38,7 @@ class Head:
         self, outputs: Outputs, mask: Bool[Array, "*batch agents actions"]
     ) -> Strategies:
         """Greedy among the allowed actions, with the lowest on ties."""
-        best = jnp.where(mask, self.action_values(outputs), -jnp.inf).argmax(axis=-1)
+        best = first_max(jnp.where(mask, self.action_values(outputs), -jnp.inf))
         return jax.nn.one_hot(best, self.actions)
 
     def choose(self, outputs: Outputs, mask: Array) -> tuple[Strategies, dict[str, Array]]:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxmarl_ltl._core.platforms import may_be_cpu
 from jaxmarl_ltl.games.timestep import Observation
 
 _WIDE_VIEW = 128
@@ -18,7 +19,7 @@ _WIDE_VIEW = 128
 class Dense(nn.Module):
     """`nn.Dense` with orthogonal weights, which reads an observation as its `vector()`.
 
-    A wide view gets a product of its own, since joining it to the other features would copy it.
+    On a CPU a wide view gets a product of its own, since joining it to the rest would copy it.
     """
 
     width: int
@@ -30,10 +31,23 @@ class Dense(nn.Module):
         inputs, first = sum(part.shape[-1] for part in parts), parts[0].shape[-1]
         kernel = self.param("kernel", orthogonal(self.gain), (inputs, self.width))
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        if not _WIDE_VIEW <= first < inputs:
-            return jnp.concatenate(parts, axis=-1) @ kernel + bias
+        if not (_WIDE_VIEW <= first < inputs and may_be_cpu()):
+            return _product(jnp.concatenate(parts, axis=-1), kernel) + bias
         own, others = jnp.split(kernel, [first])
-        return parts[0] @ own + jnp.concatenate(parts[1:], axis=-1) @ others + bias
+        return _product(parts[0], own) + _product(jnp.concatenate(parts[1:], -1), others) + bias
+
+
+def _product(x: Array, kernel: Array) -> Array:
+    return x @ (_with_transposed_gradient(kernel) if may_be_cpu() else kernel)
+
+
+@jax.custom_jvp
+def _with_transposed_gradient(kernel: Array) -> Array:
+    """XLA would fold that transposition into the product, and lose its fast CPU kernel."""
+    return kernel
+
+
+_with_transposed_gradient.defjvps(lambda change, *_: jax.lax.optimization_barrier(change.T).T)
 
 
 def signed_log(view: Array) -> Float[Array, "..."]:

@@ -1,6 +1,7 @@
 """A torso with its outputs, and a copy of that for each agent."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -24,7 +25,6 @@ class Network(nn.Module):
     identities: int = 0
     log_inputs: bool = False
 
-    @nn.compact
     def __call__(
         self,
         memory: Memory,
@@ -33,13 +33,20 @@ class Network(nn.Module):
         starts: Bool[Array, "steps *batch"] | None = None,
     ) -> tuple[Float[Array, "... outputs"], Memory]:
         """The outputs, and the memory after each observation."""
+        return self.with_features(memory, obs, agent, starts)[:2]
+
+    @nn.compact
+    def with_features(
+        self, memory: Memory, obs: Observation, agent: Array, starts: Array | None = None
+    ) -> tuple[Array, Memory, Array | Observation]:
+        """Those, and what the torso gave."""
         if self.log_inputs:
             obs = Observation(jax.tree.map(signed_log, obs.view), obs.monitor, obs.clock)
         if self.identities:
             identity = nn.one_hot(jnp.full(obs.clock.shape[:-1], agent), self.identities)
             obs = Observation(obs.view, obs.monitor, jnp.concatenate([obs.clock, identity], -1))
         features, memory = self.torso(self, memory, obs, starts)
-        return Dense(self.outputs, self.output_gain)(features), memory
+        return Dense(self.outputs, self.output_gain)(features), memory, features
 
     def blank_memory(self, *batch: int) -> Memory:
         width = self.torso.memory_width
@@ -93,12 +100,18 @@ class Team:
         return self.network.blank_memory(*batch, self.size)
 
     def apply(
-        self, params: Any, memory: Memory, obs: Observation, starts: Array | None = None
-    ) -> tuple[Float[Array, "... agents outputs"], Memory]:
-        """As `Network`, for everyone."""
-        axis = obs.clock.ndim - 2
-        each: Any = jax.vmap(self.network.apply, (0, -2, axis, 0, None), axis)
-        return each(params, memory, obs, self.seats, starts)
+        self,
+        params: Any,
+        memory: Memory,
+        obs: Observation,
+        starts: Array | None = None,
+        method: str = "__call__",
+    ) -> Any:
+        """As the network's method, for everyone. Results have the agent axis last but one."""
+        axis, apply = obs.clock.ndim - 2, partial(self.network.apply, method=method)
+        return jax.vmap(apply, (0, -2, axis, 0, None), axis)(
+            params, memory, obs, self.seats, starts
+        )
 
     @property
     def seats(self) -> Int[Array, "agents"]:

@@ -7,6 +7,7 @@ import dataclasses
 
 from jaxmarl_ltl._core import devices as _devices
 from jaxmarl_ltl.learners.learner import Learner
+from jaxmarl_ltl.runs.former_defaults import with_former_defaults
 from jaxmarl_ltl.runs.plan import Plan
 from jaxmarl_ltl.tasks.parts import algorithm_named
 from jaxmarl_ltl.tasks.task import Task
@@ -50,6 +51,8 @@ def with_growth(plan: Plan, growth: int) -> Plan:
 
 def as_begun(plan: Plan, begun: Plan) -> Plan:
     """With the batch and the rounding of the budget that its folder has."""
+    if begun.rules is None:
+        plan = dataclasses.replace(plan, task=with_former_defaults(plan.task, begun.task))
     plan, asked = with_growth(plan, begun.batch_growth), plan.task.training
     # Format 1 grew a default budget too.
     if begun.rules is None and "steps" not in plan.task.chosen:

@@ -12,6 +12,7 @@ from jaxmarl_ltl._core import storage
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.runs.fingerprints import PartsFingerprint
+from jaxmarl_ltl.runs.former_defaults import with_former_defaults
 from jaxmarl_ltl.tasks.descriptions import spelled
 from jaxmarl_ltl.tasks.task import Task, unused_sections
 
@@ -54,7 +55,24 @@ def default_folder(
 
     names = (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
     kind = re.sub(r".*[:.]|#.*", "", algorithm)  # of a user's learner, the class
-    return next(filter(suits, (root / task.name / kind / own for own in names)))
+    parent = root / task.name / kind
+    former = _of_format_1(task, algorithm, seeds, parent)
+    return former or next(filter(suits, (parent / own for own in names)))
+
+
+def _of_format_1(task: Task, algorithm: str, seeds: Sequence[int], parent: Path) -> Path | None:
+    """The folder that the same command named, under the defaults of that time."""
+    for path in sorted(parent.glob(f"*/{MANIFEST}")):
+        with contextlib.suppress(UserError), storage.reading(path):
+            stored = storage.read_json(path)
+            if (stored["format"], stored["algorithm"]) != (1, algorithm):
+                continue
+            begun = Task.from_json(stored["task"], algorithm)
+            then = identity(begun, algorithm, stored["seeds"], stored["env_version"])
+            ours = with_former_defaults(task, begun)
+            if then == identity(ours, algorithm, seeds, task.parameters.version):
+                return path.parent
+    return None
 
 
 def fingerprints(manifest: Mapping[str, Any]) -> tuple[Any, Any]:

@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxmarl_ltl._core.devices import SEEDS, fetch, mesh_for, place, sharding, tracing_for
+from jaxmarl_ltl._core.batching import over_members
+from jaxmarl_ltl._core.devices import SEEDS, fetch, mesh_for, place, sharding, tracing_on
+from jaxmarl_ltl._core.platforms import compiled_for_one_use
+from jaxmarl_ltl.envs.protocol import OVERFLOW
 from jaxmarl_ltl.errors import TrainingError
 from jaxmarl_ltl.games.masks import FAULT
 from jaxmarl_ltl.games.rollout import NOT_FINITE
@@ -56,9 +59,9 @@ class Trainer:
         by_seed = sharding(self.mesh, SEEDS)
         self._inputs = place(inputs, by_seed)
 
-        with tracing_for(self.mesh):
-            self._init = jax.jit(jax.vmap(members.init))
-            self._update = jax.jit(jax.vmap(members.update))  # jitted, to be traced only once
+        with tracing_on(self.mesh):
+            self._init = jax.jit(over_members(members.init))
+            self._update = jax.jit(over_members(members.update))  # jitted, to be traced only once
             states = self._init.eval_shape(self._inputs)
             self.shapes = Progress(*self._update.eval_shape(states, self._inputs))
             whole: Any = sharding(self.mesh)
@@ -76,8 +79,10 @@ class Trainer:
         return memory.peak_bytes(self._chunk)
 
     def start(self) -> Progress:
-        with tracing_for(self.mesh):
-            states = jax.jit(self._init, out_shardings=self._layout.state)(self._inputs)
+        with tracing_on(self.mesh):
+            states = compiled_for_one_use(self._init, out_shardings=self._layout.state)(
+                self._inputs
+            )
         return jax.block_until_ready(Progress(states, self._no_sums()))
 
     def placed(self, progress: Progress) -> Progress:
@@ -123,13 +128,12 @@ class Trainer:
             return Progress(state, jax.tree.map(jnp.add, progress.sums, metrics))
 
         progress = jax.lax.fori_loop(0, updates, body, progress)
-        watched = jax.tree.leaves((progress.state.params, progress.sums.losses))
-        sound = [jnp.isfinite(x) for x in watched] + [
-            abs(x) < _LARGEST_WEIGHT
-            for path, x in jax.tree.leaves_with_path(progress.state.params)
-            if path[-1] == jax.tree_util.DictKey("kernel")
+        watched = jax.tree.leaves_with_path((progress.state.params, progress.sums.losses))
+        sound = [
+            abs(x) < (_LARGEST_WEIGHT if path[-1] == jax.tree_util.DictKey("kernel") else jnp.inf)
+            for path, x in watched
         ]
-        return progress, jnp.stack([x.reshape(len(x), -1).all(axis=1) for x in sound]).all(axis=0)
+        return progress, jnp.hstack([x.reshape(len(x), -1) for x in sound]).all(axis=1)
 
     def _no_sums(self) -> Metrics:
         zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.shapes.sums)
@@ -144,6 +148,8 @@ class Trainer:
     def _check(self, sums: Metrics, finite: np.ndarray, env_steps: int) -> None:
         if sums.totals.shield and sums.totals.shield.faults.any():
             raise TrainingError(f"Training stopped within {env_steps:,} steps. {FAULT}")
+        if sums.totals.overflows is not None and sums.totals.overflows.any():
+            raise TrainingError(f"Training stopped within {env_steps:,} steps. {OVERFLOW}")
         if sums.totals.stuck.any():
             raise TrainingError(
                 f"Within {env_steps:,} steps, an agent's mask allowed no action. Every state "

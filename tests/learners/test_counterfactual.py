@@ -17,8 +17,8 @@ def random_play(game, streams=6):
     def act(memory, state, key):
         return jax.random.bernoulli(key, 0.7, (2,)).astype(jnp.int32), memory, None
 
-    _, window, _ = collect(game, act, start_episodes(game, KEY, streams), KEY, 11)
-    return Experience.of(game, window).split(2)[1]
+    after, window, _ = collect(game, act, start_episodes(game, KEY, streams), KEY, 11)
+    return Experience.of(game, window, after.state).split(2)[1]
 
 
 @pytest.mark.parametrize("mode", ["objective", "early"])

@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl._core import batching
 from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.platforms import tracing_for
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.learners.learner import Budget
 from jaxmarl_ltl.learners.minibatches import minibatches, select
 from jaxmarl_ltl.training.loop import Trainer
 from jaxmarl_ltl.training.members import Seeds
+from tests.helpers import waits
 from tests.learners.test_ppo import SMALL, stag_hunt
 from tests.learners.tiny import KEY, differs, specs, train_seeds
 
@@ -120,9 +121,8 @@ def test_the_fifteen_names():
     ids=str,
 )
 def test_training_exports_for_cuda_and_tpu_without_callbacks_lapack_or_float64(
-    task, name, settings, monkeypatch
+    task, name, settings
 ):
-    monkeypatch.setattr(batching, "branches_are_cheap", lambda: False)  # as on an accelerator
     learner = jl.make_learner(task, name, **settings)
 
     def train_and_act(key):
@@ -130,12 +130,14 @@ def test_training_exports_for_cuda_and_tpu_without_callbacks_lapack_or_float64(
         return state, learner.act(state.params, take(state.episodes.state, 0), key)[0]
 
     export = jax.export.export(jax.jit(train_and_act), platforms=("cuda", "tpu", "cpu"))
-    program = export(jax.random.key_data(KEY))  # a legacy key
+    with tracing_for("gpu"):
+        program = export(jax.random.key_data(KEY))  # a legacy key
     text = re.sub(r"#loc\d* = .*", "", program.mlir_module())  # they quote this test's name
 
     assert program.out_avals[-1].shape == (learner.game.num_agents,)
     for banned in ("callback", "lapack", "xf64>"):  # batched LAPACK calls can deadlock
         assert banned not in text
+    assert not waits(learner.update, jax.eval_shape(learner.init, KEY))
 
 
 @pytest.mark.parametrize(

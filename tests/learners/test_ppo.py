@@ -9,6 +9,7 @@ import pytest
 import jaxmarl_ltl as jl
 from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.games.rollout import collect
+from jaxmarl_ltl.learners.ppo.networks import Pair
 from jaxmarl_ltl.networks.heads import OptimisticHead
 from tests.learners.tiny import (
     KEY,
@@ -20,6 +21,7 @@ from tests.learners.tiny import (
     late_return,
     outputs,
     specs,
+    state_at,
     trained,
 )
 
@@ -36,7 +38,12 @@ def satisfaction(learner, state):
 
 
 def critic(learner, state, **where):
-    return outputs(learner, learner.critics, state.params["critic"], **where)
+    obs = learner.game.observe(state_at(learner.game, **where))
+    return jax.jit(values_of, static_argnums=0)(learner, state, obs)
+
+
+def values_of(learner, state, obs):
+    return learner.networks.apply(state.params, Pair(None, None), Pair(obs, obs))[0].critic
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["separate", "shared"])
@@ -71,9 +78,10 @@ def test_a_frozen_agent_stays_while_the_other_finds_its_best_reply(shared):
     ("kind", "value"),
     [pytest.param(jl.Game, 1 + 0.5, id="ending"), pytest.param(Endless, 2, id="interruption")],
 )
-def test_the_critic_reaches_the_known_value_under_a_mask(kind, value):
+@pytest.mark.parametrize("share_torso", [False, True], ids=["two torsos", "one"])
+def test_the_critic_reaches_the_known_value_under_a_mask(kind, value, share_torso):
     game = kind(HareOnly(max_moves=2, hare_payoff=1), stag_hunt().specs, NATIVE)
-    learner = jl.IPPO(game, dataclasses.replace(SMALL, gamma=0.5), 30_000)
+    learner = jl.IPPO(game, dataclasses.replace(SMALL, gamma=0.5, share_torso=share_torso), 30_000)
 
     _, state, metrics = trained(learner)
 
@@ -91,12 +99,12 @@ def test_an_interruption_bootstraps_from_the_final_observation():
     def advantages_and_errors(key):
         state = learner.init(key)
         act = functools.partial(learner.explore, state.params)
-        _, window, _ = collect(game, act, state.episodes, key, 8)
+        after, window, _ = collect(game, act, state.episodes, key, 8)
         final, first = (
-            learner.critics.apply(state.params["critic"], None, obs)[0][:, 0, 0, 0]
+            values_of(learner, state, obs)[:, 0, 0, 0]
             for obs in (window.result.final_obs, window.obs)
         )
-        samples, _ = learner.samples(state, window, key)
+        samples, _ = learner.samples(state, window, after.state, key)
         return samples.estimates.advantages[0, :, 0], 3 + final - first
 
     advantages, errors = advantages_and_errors(KEY)

@@ -40,10 +40,20 @@ def test_v_trace_by_hand():
     np.testing.assert_allclose(losses.generalised_advantages(*steps, ones), [3, 4, 4])
 
 
+def policy_loss(ratios, advantages, weights):
+    """As a learner puts it together, for one step of one agent."""
+    ratios, advantages, weights = (
+        jnp.reshape(x, (1, -1, 1)) for x in (ratios, advantages, weights)
+    )
+    weights = losses.normalised(weights)
+    standard = losses.standardised(advantages, weights)
+    return (weights * losses.policy_loss(ratios, standard, 0.2)).mean()
+
+
 def test_samples_without_weight_change_no_loss():
     ratios, advantages, weights = jnp.array([[2.0, 0.5, 9.0], [7.0, 3.0, 1e3], [1.0, 1.0, 0.0]])
-    assert losses.policy_loss(ratios, advantages, 0.2, weights) == pytest.approx(-0.2, abs=1e-6)
-    assert losses.policy_loss(ratios, advantages, 0.2, 0 * weights) == 0
+    assert policy_loss(ratios, advantages, weights) == pytest.approx(-0.2, abs=1e-6)
+    assert policy_loss(ratios, advantages, 0 * weights) == 0
 
 
 @pytest.mark.parametrize(
@@ -56,14 +66,14 @@ def test_samples_without_weight_change_no_loss():
 )
 def test_policy_loss(ratios, expected):
     advantages = jnp.array([7.0, 3.0])  # standardised: +1 and -1
-    assert losses.policy_loss(jnp.array(ratios), advantages, 0.2) == pytest.approx(
+    assert policy_loss(jnp.array(ratios), advantages, jnp.ones(2)) == pytest.approx(
         expected, abs=1e-6
     )
 
 
 def test_value_loss_takes_the_worse_error():
     values, old, targets = jnp.array([1.0, -1.0]), jnp.zeros(2), jnp.ones(2)
-    assert losses.value_loss(values, old, targets, 0.2) == pytest.approx((0.8**2 + 2**2) / 4)
+    assert losses.value_loss(values, old, targets, 0.2).mean() == pytest.approx((0.8**2 + 2**2) / 4)
 
 
 @pytest.mark.parametrize(("mask", "expected"), [([1, 0, 0], 0.0), ([1, 1, 0], np.log(2))])

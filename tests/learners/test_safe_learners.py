@@ -97,7 +97,7 @@ def test_a_joint_shield_lets_the_centre_choose_what_no_rectangle_has():
 def test_mappos_critics_read_the_global_state_and_learn_each_agents_own_value():
     learner, state, _, actions = train("mappo", "G !both_stag", "contract")
     seen, _ = learner.see_all(learner.game.reset(KEY)[0])
-    values, _ = learner.critics.apply(state.params["critic"], None, seen)
+    values, _ = learner.networks.critics.apply(state.params["critic"], None, seen)
 
     assert actions.mean(axis=0).tolist() == pytest.approx([1, 0], abs=0.05)
     np.testing.assert_allclose(values[:, 0], [1.25, 0], atol=0.05)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
+from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.runs import folders
 
 FOLDER = Path(__file__).parent / "format_1_learners"
@@ -49,6 +50,17 @@ def test_repeating_its_command_finds_it(tmp_path, monkeypatch):
     shutil.copytree(run.path, usual := folders.default_folder(run.task, "ippo", [0]))
     again = jl.train("stag_hunt", steps=20_000, hidden=[8], episodes=500)
     assert (again.path, again.plan.rules) == (usual.absolute(), None)
+
+
+def test_a_default_that_has_changed_is_kept_unless_it_is_asked_for(tmp_path):
+    path = shutil.copytree(FOLDER / "ppo", tmp_path / "run")
+    again = partial(jl.train, "stag_hunt", steps=20_000, hidden=[8], episodes=500, out=path)
+
+    kept = again().task.learning["ppo"]
+
+    assert (kept.share_torso, kept.epochs, kept.minibatches) == (False, 2, 4)
+    with pytest.raises(UserError, match="epochs is 2 there and 1 here"):
+        again(epochs=1)
 
 
 def test_violations_are_not_counted_from_shortened_curves(tmp_path):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxmarl_ltl._core.batching import lookup, put
+from jaxmarl_ltl._core.batching import lookup, overwrite
 from jaxmarl_ltl.envs import sprites
 from jaxmarl_ltl.envs.chemistry.reactions import EMPTY
 from jaxmarl_ltl.envs.chemistry.state import ChemistryState
@@ -66,7 +66,7 @@ class ChemistryAppearance(Appearance[ChemistryState]):
 
     def features(self, state: ChemistryState) -> list[Any]:
         ground, carried = jnp.split(state.compounds, [self.view.grid.size])
-        uppermost = put(ground, jnp.where(carried == EMPTY, NOWHERE, state.cells), carried)
+        uppermost = overwrite(ground, jnp.where(carried == EMPTY, NOWHERE, state.cells), carried)
         border = (self.view.grid.offset([-1, 1], [-1, 1]) == NOWHERE).any(axis=1)
         return [*self._traits(uppermost), border]
 

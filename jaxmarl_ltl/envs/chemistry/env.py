@@ -1,5 +1,6 @@
 """The rules of Chemistry."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -8,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxmarl_ltl._core.batching import lookup, put
+from jaxmarl_ltl._core.batching import lookup, overwrite
 from jaxmarl_ltl._core.random import deal, pick, uniform_arrays
-from jaxmarl_ltl._core.settings import Probability
+from jaxmarl_ltl._core.settings import Count, Probability
 from jaxmarl_ltl.envs.chemistry import reactions
 from jaxmarl_ltl.envs.chemistry.appearance import ChemistryAppearance
 from jaxmarl_ltl.envs.chemistry.reactions import ACTIVATED, STABLE, SYMBOLS, VARIANTS, Reaction
@@ -50,6 +51,8 @@ class Chemistry(Substrate[ChemistryState, ChemistryNoise]):
     after t + 1, during which its carriers are frozen, and pays on t + 2.
     Layout: the `SYMBOLS` of the variant's compounds. There are no walls.
     Chances: that a molecule tries to start a reaction, on the ground and in a vesicle.
+    `loop_bound`: on an accelerator, how many reactions in a step can each compete with the one
+    before for molecules. A step that needs more is reported. A CPU has no bound.
     Atoms: see `atom_meanings`.
     """
 
@@ -72,6 +75,7 @@ class Chemistry(Substrate[ChemistryState, ChemistryNoise]):
     food3_reward: float = 10.0
     xy_reward: float = 10.0
     holding_reward: float = 0.1
+    loop_bound: Count = 6
 
     def _check(self) -> None:
         check_seats(self.num_agents, self.grid.size)
@@ -132,7 +136,7 @@ class Chemistry(Substrate[ChemistryState, ChemistryNoise]):
         size, ages = self.grid.size, state.ages + 1
         finishing = state.compounds == ACTIVATED
         trying = (ages >= 2) & (noise.attempts < self._chances(state.compounds))
-        compounds, products, reacting = self._reactor.start(
+        compounds, products, reacting, overflow = self._reactor.start(
             state.compounds, trying, state.cells, noise
         )
 
@@ -150,9 +154,9 @@ class Chemistry(Substrate[ChemistryState, ChemistryNoise]):
         pay, *atoms = (lookup(column, state.finished + 1) for column in self._consequences)
         events = jnp.stack(atoms)
         state = ChemistryState(
-            compounds=put(compounds, swapped, jnp.stack([carried, underfoot])),
+            compounds=overwrite(compounds, swapped, jnp.stack([carried, underfoot])),
             products=products,
-            ages=put(ages, swapped, 0),
+            ages=overwrite(ages, swapped, 0),
             reacting=reacting,
             finished=state.reacting,
             cells=walk(self.grid, state.cells, facings, actions, np.zeros(size, bool)),
@@ -161,7 +165,8 @@ class Chemistry(Substrate[ChemistryState, ChemistryNoise]):
             ever=state.ever | events,
             step=state.step + 1,
         )
-        return state, self._outcome(state.step, noise.ending, pay, label_events(events, state.ever))
+        outcome = self._outcome(state.step, noise.ending, pay, label_events(events, state.ever))
+        return state, dataclasses.replace(outcome, overflow=overflow).paying(outcome.rewards)
 
     def _chances(self, compounds: Array) -> Float[Array, "slots"]:
         kinds = {"empty": "empty", "energy": "energy"} | dict.fromkeys(STABLE, "stable")
@@ -193,7 +198,7 @@ class Chemistry(Substrate[ChemistryState, ChemistryNoise]):
 
     @cached_property
     def _reactor(self) -> Reactor:
-        return Reactor(self.grid, self.compounds, self.reactions)
+        return Reactor(self.grid, self.compounds, self.reactions, self.loop_bound)
 
     @cached_property
     def _appearance(self) -> ChemistryAppearance:

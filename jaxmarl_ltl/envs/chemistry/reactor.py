@@ -1,43 +1,75 @@
-"""Which reactions start on a step, and which slots they take."""
+"""Which reactions start on a step, and which slots they take.
+
+Sets of compounds, of reactions and of an initiator's slots are the bits of an integer. An
+initiator's turn then needs no reduction, and is one kernel.
+"""
 
 import functools
 import operator
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from jaxmarl_ltl._core.batching import lookup, put
-from jaxmarl_ltl._core.random import choose
+from jaxmarl_ltl._core.platforms import by_platform
+from jaxmarl_ltl._core.random import pick
 from jaxmarl_ltl.envs.chemistry.reactions import ACTIVATED, Reaction
-from jaxmarl_ltl.envs.chemistry.state import MAX_REACTANTS, NO_REACTION, ChemistryNoise
+from jaxmarl_ltl.envs.chemistry.state import MAX_REACTANTS, ChemistryNoise
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
 
 _RANGE = ((0, -1), (-1, 0), (0, 0), (1, 0), (0, 1))  # in reading order
-_NOTHING = 255  # pads a short list of reactants
+_ON_GROUND = 2 ** len(_RANGE) - 1  # an initiator's slots are those cells, then their vesicles
+_NOTHING = 31  # pads a short list of reactants
+_INITIATORS_PER_ROUND = 8
+
+Claims = Int[Array, "slots"]
+"""Of a slot that a reaction has reserved, 32 × (1 + that reaction) + its product; otherwise 0."""
 
 
 class Started(NamedTuple):
     compounds: UInt8[Array, "slots"]  # `ACTIVATED` where reserved
     products: UInt8[Array, "slots"]  # of those reserved on this step; 0 elsewhere
     reacting: Int[Array, "agents"]
+    overflow: Bool[Array, ""]
+
+
+class _Initiator(NamedTuple):
+    cell: Int[Array, ""]
+    compound: UInt8[Array, ""]
+    slots: Int[Array, "range"]
+    held: UInt8[Array, "range"]  # as the step began
+    reaction_draw: Float[Array, ""]
+    reactant_draws: Float[Array, "reactants"]
+
+
+class _Wish(NamedTuple):
+    slots: Int[Array, "reactants"]  # `NOWHERE` if no reaction is feasible, and past its last
+    claims: Int[Array, "reactants"]
+    kinds: Int[Array, ""]  # the compounds that some feasible reaction needs
 
 
 class Reactor:
     """A variant's reactions as tables."""
 
-    def __init__(self, grid: Grid, compounds: Sequence[str], reactions: Sequence[Reaction]) -> None:
-        self._grid = grid
+    def __init__(
+        self, grid: Grid, compounds: Sequence[str], reactions: Sequence[Reaction], rounds: int
+    ) -> None:
+        self._grid, self._rounds = grid, rounds
         self._in_range = grid.offset(*np.transpose(_RANGE))
-        self._reactants = np.full((len(reactions), MAX_REACTANTS), _NOTHING, np.uint8)
-        self._products = np.zeros_like(self._reactants)
+        self._reactants = np.full((len(reactions), MAX_REACTANTS), _NOTHING, np.int32)
+        self._claims = np.zeros_like(self._reactants)
         for row, (_, reactants, products) in enumerate(reactions):
             self._reactants[row, : len(reactants)] = [compounds.index(c) for c in reactants]
-            self._products[row, : len(products)] = [compounds.index(c) for c in products]
-        self._once, self._twice = (_needed(self._reactants, times) for times in (1, 2))
+            self._claims[row, : len(products)] = [
+                32 * (1 + row) + compounds.index(c) for c in products
+            ]
+        copies = (self._reactants[:, :, None] == np.arange(_NOTHING)).sum(axis=1)
+        self._once, self._twice = (((copies >= n) << np.arange(_NOTHING)).sum(1) for n in (1, 2))
+        self._most_options = (copies > 0).sum(axis=0).max()
 
     def start(
         self,
@@ -46,66 +78,126 @@ class Reactor:
         players: Int[Array, "agents"],
         noise: ChemistryNoise,
     ) -> Started:
-        """Give every initiator its turn. The loop has no cap, and skips those with no prospect."""
-
-        def waiting(loop: tuple[Array, Started]) -> Array:
-            return loop[0].min() < jnp.inf
-
-        def next_turn(loop: tuple[Array, Started]) -> tuple[Array, Started]:
-            turns, started = loop
-            slot = turns.argmin()
-            started = self._initiate(slot, compounds[slot], started, players, noise)
-            return turns.at[slot].set(jnp.inf), started
-
+        """Give every initiator its turn. Those with no prospect are skipped."""
         turns = jnp.where(trying & self._has_prospects(compounds, players), noise.turns, jnp.inf)
-        nothing_yet = Started(compounds, 0 * compounds, jnp.full_like(players, NO_REACTION))
-        return jax.lax.while_loop(waiting, next_turn, (turns, nothing_yet))[1]
+        claims, overflow = by_platform(
+            turns, compounds, players, noise, cpu=self._one_by_one, accelerator=self._in_rounds
+        )
+        return Started(
+            jnp.where(claims > 0, ACTIVATED, compounds),
+            (claims & 31).astype(jnp.uint8),
+            (claims[self._grid.size :] >> 5).astype(jnp.int32) - 1,
+            overflow,
+        )
+
+    def _one_by_one(self, turns: Array, *seen: Any) -> tuple[Claims, Array]:
+        def next_turn(loop: tuple[Array, Claims]) -> tuple[Array, Claims]:
+            turns, claims = loop
+            slot = turns.argmin()
+            wish = self._wish(self._initiator(slot, *seen), claims)
+            return turns.at[slot].set(jnp.inf), put(claims, wish.slots, wish.claims)
+
+        start = turns, jnp.zeros(len(turns), jnp.int16)
+        _, claims = jax.lax.while_loop(lambda loop: loop[0].min() < jnp.inf, next_turn, start)
+        return claims, jnp.bool_(False)
+
+    def _in_rounds(self, turns: Array, *seen: Any) -> tuple[Claims, Array]:
+        """The same claims, unless it overflows. In a round all go who need wait for no other.
+
+        Claims only accumulate, so an initiator with no feasible reaction has none later either.
+        """
+        count = min(_INITIATORS_PER_ROUND * self._rounds, len(turns))
+        earliest, slots = jax.lax.top_k(-turns, min(count + 1, len(turns)))
+        waiting, left_out = jnp.split(earliest > -jnp.inf, [count])
+        each = jax.vmap(lambda slot: self._initiator(slot, *seen))(slots[:count])
+        y, x = jnp.divmod(each.cell, self._grid.columns)
+        earlier_nearby = np.tri(count, k=-1, dtype=bool) & (
+            abs(x[:, None] - x) + abs(y[:, None] - y) <= 2
+        )
+        wish = jax.vmap(self._wish, (0, None))
+
+        def one_round(_: Array, loop: tuple[Array, Claims]) -> tuple[Array, Claims]:
+            waiting, claims = loop
+            slots, wanted, kinds = wish(each, claims)
+            kinds = jnp.where(waiting, kinds, 0)
+            waiting = (earlier_nearby & (kinds[:, None] & kinds != 0)).any(axis=1)
+            going = (kinds != 0) & ~waiting
+            return waiting, put(claims, jnp.where(going[:, None], slots, NOWHERE), wanted)
+
+        start = waiting, jnp.zeros(len(turns), jnp.int16)
+        waiting, claims = jax.lax.fori_loop(0, self._rounds, one_round, start)
+        return claims, jnp.append(waiting & (wish(each, claims).kinds != 0), left_out).any()
 
     def _has_prospects(self, compounds: Array, players: Array) -> Bool[Array, "slots"]:
         """Whether every kind of reactant of some reaction of the slot's compound is in range."""
         own, size = _bit(compounds), self._grid.size
         here = own[:size].at[players].set(own[players] | own[size:])
-        near = functools.reduce(operator.or_, self._grid.around(here, _RANGE))
+        near = _union(self._grid.around(here, _RANGE))
         near = jnp.concatenate([near, near[players]])
-        usable = (jnp.where(near & needs == needs, needs, 0) for needs in np.unique(self._once))
-        return functools.reduce(operator.or_, usable) & own != 0
+        needed = np.unique(self._once).tolist()
+        return _union(jnp.where(near & needs == needs, needs, 0) for needs in needed) & own != 0
 
-    def _initiate(
-        self, slot: Array, compound: Array, started: Started, players: Array, noise: ChemistryNoise
-    ) -> Started:
+    def _initiator(
+        self, slot: Array, compounds: Array, players: Array, noise: ChemistryNoise
+    ) -> _Initiator:
         size = self._grid.size
-        ground = lookup(self._in_range, jnp.where(slot < size, slot, lookup(players, slot - size)))
-        carriers = (players[:, None] == ground).any(axis=1)
-        vesicles = jnp.where(carriers, size + np.arange(len(players)), NOWHERE)
-        slots = jnp.concatenate([ground, vesicles])
-        held = jnp.where(slots == NOWHERE, ACTIVATED, lookup(started.compounds, slots))
+        cell = jnp.where(slot < size, slot, lookup(players, slot - size))
+        ground = lookup(self._in_range, cell)
+        carries = (players[:, None] == ground).any(axis=1)
+        # Carriers come in player order, and no two share a cell.
+        so_far = (carries & np.tri(len(players), dtype=bool)).sum(axis=1)
+        carriers = (so_far <= np.arange(len(_RANGE))[:, None]).sum(axis=1, dtype=jnp.int32)
+        slots = jnp.append(ground, jnp.where(carriers < len(players), size + carriers, NOWHERE))
+        held = jnp.where(slots == NOWHERE, ACTIVATED, lookup(compounds, slots))
+        draws = lookup(noise.reactions, slot), lookup(noise.reactants, slot)
+        return _Initiator(cell, lookup(compounds, slot), slots, held, *draws)
 
-        copies = (held[:, None] == held).sum(axis=1)
-        once, twice = (jnp.bitwise_or.reduce(_bit(held) * (copies >= n)) for n in (1, 2))
-        missing = (self._once & ~once) | (self._twice & ~twice)
-        feasible = (missing == 0) & (self._once & _bit(compound) != 0)
-        reaction = choose(noise.reactions[slot], feasible)
-        reactants = jnp.where(feasible.any(), lookup(self._reactants, reaction), _NOTHING)
-
-        on_ground, places = np.arange(len(slots)) < len(ground), jnp.full(len(slots), -1)
-        for k, draw in enumerate(noise.reactants[slot]):
-            eligible = (held == reactants[k]) & (places < 0)
-            eligible &= on_ground == (eligible & on_ground).any()
-            places = jnp.where(np.arange(len(slots)) == choose(draw, eligible), k, places)
-
-        taken = jnp.where(places < 0, NOWHERE, slots)
-        return Started(
-            put(started.compounds, taken, ACTIVATED),
-            put(started.products, taken, lookup(lookup(self._products, reaction), places)),
-            jnp.where(places[len(ground) :] < 0, started.reacting, reaction),
+    def _wish(self, own: _Initiator, claims: Claims) -> _Wish:
+        held = jnp.unstack(jnp.where(lookup(claims, own.slots) > 0, ACTIVATED, own.held))
+        once = twice = jnp.int32(0)
+        for compound in map(_bit, held):
+            once, twice = once | compound, twice | once & compound
+        needs = list(zip(self._once.tolist(), self._twice.tolist(), strict=True))
+        feasible = [
+            ((first & ~once | second & ~twice) == 0) & (first & _bit(own.compound) != 0)
+            for first, second in needs
+        ]
+        kinds = _union(
+            jnp.where(x, first, 0) for x, (first, _) in zip(feasible, needs, strict=True)
         )
+        reaction = _place(_choose(own.reaction_draw, _as_set(feasible), self._most_options))
+        reactants = jnp.where(kinds != 0, lookup(self._reactants, reaction), _NOTHING)
+
+        taken, chosen = jnp.int32(0), []
+        for reactant, draw in zip(reactants, own.reactant_draws, strict=True):
+            eligible = _as_set(compound == reactant for compound in held) & ~taken
+            eligible = jnp.where(eligible & _ON_GROUND, eligible & _ON_GROUND, eligible)
+            chosen.append(_choose(draw, eligible, len(_RANGE)))
+            taken |= chosen[-1]
+        bits = jnp.stack(chosen)
+        slots = jnp.where(bits == 0, NOWHERE, lookup(own.slots, _place(bits)))
+        return _Wish(slots, lookup(self._claims, reaction), kinds)
 
 
 def _bit(compounds: Array) -> Array:
-    return jnp.uint32(1) << compounds.astype(jnp.uint32)
+    return jnp.int32(1) << compounds.astype(jnp.int32)
 
 
-def _needed(reactants: np.ndarray, times: int) -> np.ndarray:
-    """For each reaction, the compounds that it needs that many times, as a set of bits."""
-    copies = (reactants[:, :, None] == np.arange(32)).sum(axis=1)
-    return ((copies >= times) << np.arange(32)).sum(axis=1).astype(np.uint32)
+def _place(bit: Array) -> Array:
+    return jax.lax.population_count(bit - 1)
+
+
+def _union(sets: Iterable[Array]) -> Array:
+    return functools.reduce(operator.or_, sets)
+
+
+def _as_set(members: Iterable[Array]) -> Array:
+    return _union(member.astype(jnp.int32) << i for i, member in enumerate(members))
+
+
+def _choose(draw: Array, options: Array, most: int) -> Array:
+    """One of that set of at most `most`, uniformly. Of none, none."""
+    rank = pick(draw, jax.lax.population_count(options))
+    for skipped in range(most - 1):
+        options = jnp.where(rank > skipped, options & options - 1, options)
+    return options & -options

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from jaxmarl_ltl._core.batching import any_along
+
 
 def event_atoms(events: Sequence[str], agents: Sequence[str]) -> tuple[str, ...]:
     """For each event, an atom per player and one for anybody; then all again with `_ever`."""
@@ -32,4 +34,4 @@ def label_events(
 ) -> Bool[Array, "atoms"]:
     """The values of `event_atoms`. `ever` includes this step."""
     own = jnp.concatenate([now, ever])
-    return jnp.concatenate([own, own.any(axis=1, keepdims=True)], axis=1).ravel()
+    return jnp.concatenate([own, any_along(own, 1)[:, None]], axis=1).ravel()

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.batching import any_along, lookup
 from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid, turned
 from jaxmarl_ltl.errors import UserError
 
@@ -50,7 +50,7 @@ class Beam:
         Gives what is left of the path, and who is struck where. Absent players are `NOWHERE`.
         """
         standing = path[:, None] == players
-        stopped = ((standing.any(axis=1) | obstacles) & self._on_the_way).any(axis=1)
+        stopped = any_along((any_along(standing, 1) | obstacles) & self._on_the_way, 1)
         path = jnp.where(stopped, NOWHERE, path)
         return path, standing & (path != NOWHERE)[:, None]
 

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, ArrayLike, Bool, Int, Shaped, UInt8
 
-from jaxmarl_ltl._core.batching import lookup, put
+from jaxmarl_ltl._core.batching import lookup, overwrite
 
 Coordinate = TypeVar("Coordinate", int, Array, np.ndarray)
 
@@ -79,7 +79,7 @@ class Grid:
 
     def mark(self, cells: Int[Array, "*shape"], codes: ArrayLike = 1) -> UInt8[Array, "cells"]:
         """A map of zeros with codes at some cells. `NOWHERE` is skipped."""
-        return put(jnp.zeros(self.size, jnp.uint8), cells, codes)
+        return overwrite(jnp.zeros(self.size, jnp.uint8), cells, codes)
 
     @cached_property
     def _neighbours(self) -> np.ndarray:

@@ -3,10 +3,9 @@
 import enum
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl._core.batching import any_along, lookup
 from jaxmarl_ltl.envs.grid.geometry import Grid
 
 
@@ -60,9 +59,9 @@ def unless_blocked(
     So swaps fail, followers are blocked, all contenders lose, and player order plays no part.
     Absent players do not block.
     """
-    others = ~np.eye(len(cells), dtype=bool) & present
+    others = ~jnp.eye(len(cells), dtype=bool) & present
     clashes = others & ((targets[:, None] == cells) | (targets[:, None] == targets))
-    return jnp.where(clashes.any(axis=1), cells, targets)
+    return jnp.where(any_along(clashes, 1), cells, targets)
 
 
 def sharing(cells: Int[Array, "agents"]) -> Bool[Array, "agents"]:

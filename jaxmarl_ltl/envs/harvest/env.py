@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt8
 
-from jaxmarl_ltl._core.batching import in_player_order, lookup, put
-from jaxmarl_ltl._core.random import choose, deal, pick, uniform_arrays
+from jaxmarl_ltl._core.batching import any_along, in_player_order, lookup, overwrite
+from jaxmarl_ltl._core.random import deal, nth, pick, uniform_arrays
 from jaxmarl_ltl._core.settings import Between, Count, Probability
 from jaxmarl_ltl.envs.grid.atoms import event_atoms, event_meanings, label_events
 from jaxmarl_ltl.envs.grid.beams import Beam, trigger
@@ -138,7 +138,7 @@ class Harvest(Substrate[HarvestState, HarvestNoise]):
         cells = walk(self.grid, cells, facings, actions, self.plan.has("#"), present)
 
         ate = present & lookup(state.apples, cells)
-        apples = put(state.apples, jnp.where(ate, cells, NOWHERE), False)
+        apples = overwrite(state.apples, jnp.where(ate, cells, NOWHERE), False)
         rewards = ate + (present & lookup(self.plan.has("!"), cells)) * self._punishments
 
         events = jnp.stack([ate, rewards < 0, zapped])
@@ -152,7 +152,7 @@ class Harvest(Substrate[HarvestState, HarvestNoise]):
             ever=state.ever | events,
             step=state.step + 1,
         )
-        labels = label_events(events, state.ever), (rewards != 0).any()
+        labels = label_events(events, state.ever), any_along(rewards != 0, 0)
         return state, self._outcome(state.step, noise.ending, rewards, *labels)
 
     def apples_nearby(self, apples: Bool[Array, "cells"]) -> UInt8[Array, "cells"]:
@@ -168,17 +168,10 @@ class Harvest(Substrate[HarvestState, HarvestNoise]):
         """Everyone's cell, once those whose timers run out have returned."""
         spawns = self.plan.find("s")
         returning, draws = jnp.asarray(state.absences == 1), jnp.asarray(noise.respawn_cells)
-
-        def place(occupied: Array, player: Array) -> tuple[Array, None]:
-            free = (spawns[:, None] != occupied).all(axis=1)
-            spawn = lookup(spawns, choose(draws[player], free | ~free.any()))
-            is_due = returning & (np.arange(self.num_agents) == player)
-            return jnp.where(is_due, spawn, occupied), None
-
-        staying = jnp.where(state.absences == 0, state.cells, NOWHERE)
-        return jnp.where(
-            returning, in_player_order(place, staying, self.num_agents)[0], state.cells
-        )
+        free = ~any_along((spawns[:, None] == state.cells) & (state.absences == 0), 1)
+        spawn = nth(free, deal(draws, free.sum(dtype=jnp.int32), taking=returning))
+        spawn = jnp.where(spawn < len(spawns), spawn, pick(draws, len(spawns)))  # if none is free
+        return jnp.where(returning, lookup(spawns, spawn), state.cells)
 
     def _zap(
         self, cells: Array, facings: Array, shooting: Array, present: Array
@@ -189,7 +182,7 @@ class Harvest(Substrate[HarvestState, HarvestNoise]):
         def shoot(present: Array, player: Array) -> tuple[Array, Array]:
             path = jnp.where(shooting[player] & present[player], paths[player], NOWHERE)
             path, struck = self._beam.shoot(path, jnp.where(present, cells, NOWHERE))
-            return present & ~struck.any(axis=0), path
+            return present & ~any_along(struck, 0), path
 
         return in_player_order(shoot, present, self.num_agents)
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmarl_ltl._core.platforms import bounded_while
 from jaxmarl_ltl._core.random import uniforms
 
 _ZERO = 1e-5  # tableau entries and differences below this are rounding error
@@ -37,7 +38,6 @@ class _Path(NamedTuple):
     basic: Int[Array, "n"]
     non_basic: Int[Array, "n"]
     entering: Int[Array, ""]
-    pivots: Int[Array, ""]
     finished: Bool[Array, ""]
 
 
@@ -69,12 +69,11 @@ def lemke_howson(payoffs: Float[Array, "2 a a"], attempt: Array) -> Float[Array,
             jnp.where(at_row, path.entering, path.basic),
             jnp.where(at_column[:n], leaving, path.non_basic),
             (leaving + n) % (2 * n),
-            path.pivots + 1,
             leaving % n == dropped,
         )
 
-    start = _Path(tableau, variables, n + variables, n + dropped, jnp.int32(0), jnp.bool_(False))
-    end = jax.lax.while_loop(lambda path: ~path.finished & (path.pivots < 6 * n), pivot, start)
+    start = _Path(tableau, variables, n + variables, n + dropped, jnp.bool_(False))
+    end = bounded_while(lambda path: ~path.finished, pivot, start, most=6 * n)
     weights = jnp.where(end.basic == n + variables[:, None], end.tableau[:, n], 0).sum(axis=1)
     return weights.reshape(2, actions)
 

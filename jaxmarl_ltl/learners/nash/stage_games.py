@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.platforms import by_platform
 from jaxmarl_ltl.learners.nash.mixed_equilibria import action_payoffs, lemke_howson, newton_search
 from jaxmarl_ltl.learners.settings import NashSettings
 
@@ -94,6 +96,8 @@ def _best_pure(payoffs: Payoffs, allowed: Array, settings: NashSettings) -> Equi
 def _first_good(
     attempt: Callable[[Array], Equilibrium], best: Equilibrium, enough: Array, attempts: int
 ) -> Equilibrium:
+    """The first, from `best` on, whose regret is small enough, or else the one with the least."""
+
     def unsolved(carry: tuple[Array, Equilibrium]) -> Array:
         return (carry[1].regret > enough) & (carry[0] < attempts)
 
@@ -103,4 +107,13 @@ def _first_good(
         better = found.regret < best.regret  # false if the attempt broke down into NaN
         return number + 1, jax.tree.map(lambda new, old: jnp.where(better, new, old), found, best)
 
-    return jax.lax.while_loop(unsolved, try_next, (jnp.int32(0), best))[1]
+    def in_turn() -> Equilibrium:
+        return jax.lax.while_loop(unsolved, try_next, (jnp.int32(0), best))[1]
+
+    def all_at_once() -> Equilibrium:
+        found = jax.vmap(attempt)(jnp.arange(attempts, dtype=jnp.int32))
+        each = jax.tree.map(lambda x, later: jnp.concatenate([x[None], later]), best, found)
+        regrets = jnp.where(jnp.isnan(each.regret), jnp.inf, each.regret)
+        return take(each, jnp.maximum(regrets, enough).argmin())
+
+    return by_platform(cpu=in_turn, accelerator=all_at_once)

@@ -29,7 +29,7 @@ class Unconstrained:
     """The hooks of a constraint, in the order of an update. Its state is its `own`."""
 
     critic: type[StateCritic] = StateCritic
-    surrogate: Any = staticmethod(losses.policy_loss)  # None if `step` moves the actors instead
+    moves_actors = False  # whether `step` does, in place of the optimiser
 
     def __init__(self, game: Playable, settings: PPOSettings) -> None:
         self.game, self.settings = game, settings
@@ -49,6 +49,10 @@ class Unconstrained:
     def estimates(self, own: Any, estimates: Estimates) -> Estimates:
         return estimates
 
+    def advantages(self, advantages: PerAgent, weights: PerAgent) -> PerAgent:
+        """Of one minibatch."""
+        return losses.standardised(advantages, weights)
+
     def step(
         self, actors: Team, state: PPOState, samples: Samples, learns: Array
     ) -> tuple[Any, Figures] | None:
@@ -59,7 +63,7 @@ class Unconstrained:
 class Lagrangian(Unconstrained):
     """Its state is each agent's multiplier, the price that it puts on cost."""
 
-    critic, surrogate = CostCritic, staticmethod(losses.clipped_loss)
+    critic = CostCritic
 
     def __init__(self, game: Playable, settings: PPOSettings) -> None:
         require_safety(game, "Lagrangian IPPO")
@@ -77,6 +81,9 @@ class Lagrangian(Unconstrained):
     def estimates(self, own: Array, estimates: Estimates) -> Estimates:
         return dataclasses.replace(estimates, advantages=priced_advantages(estimates, own))
 
+    def advantages(self, advantages: PerAgent, weights: PerAgent) -> PerAgent:
+        return advantages
+
 
 @struct.dataclass
 class TrustRegionState:
@@ -90,7 +97,7 @@ class TrustRegion(Unconstrained):
     Predicted risk shapes the advantages of cost. The limit is on true violations alone.
     """
 
-    critic, surrogate = CostCritic, None
+    critic, moves_actors = CostCritic, True
 
     def __init__(self, game: Playable, settings: PPOSettings) -> None:
         if settings.share_parameters:
@@ -135,7 +142,8 @@ class TrustRegion(Unconstrained):
             return jax.tree.map(lambda a, b: jnp.where(learns, a, b), moved, params), figures
 
         advantages = both_advantages(samples.estimates)
-        everyone = samples.obs, samples.mask, samples.actions, samples.memories[0], advantages
+        obs, memory = samples.obs.actor, samples.memories.actor
+        everyone = obs, samples.mask, samples.actions, memory, advantages
         return jax.vmap(one, (0, 0, 0, 2))(state.params["actor"], actors.seats, learns, everyone)
 
 
@@ -143,8 +151,7 @@ def both_advantages(estimates: Estimates) -> tuple[PerAgent, PerAgent]:
     """Of reward, standardised over the rollout, and of cost, which keeps its unit."""
     assert estimates.costs is not None
     costs = estimates.costs.advantages
-    rewards = jax.vmap(losses.standardised, -1, -1)(estimates.advantages)
-    return rewards, costs - costs.mean(axis=(0, 1))
+    return losses.standardised(estimates.advantages), costs - costs.mean(axis=(0, 1))
 
 
 def priced_advantages(estimates: Estimates, multiplier: Float[Array, "agents"]) -> PerAgent:

@@ -10,7 +10,7 @@ from flax import struct
 from jaxtyping import Array, Float
 
 from jaxmarl_ltl.learners.experience import Experience
-from jaxmarl_ltl.learners.ppo.losses import agent_means, generalised_advantages, value_loss
+from jaxmarl_ltl.learners.ppo.losses import generalised_advantages, value_loss
 from jaxmarl_ltl.learners.settings import PPOSettings
 from jaxmarl_ltl.networks.heads import Actions, Head, Outputs, Strategies
 from jaxmarl_ltl.networks.network import Network, WithCost
@@ -56,10 +56,8 @@ class StateCritic:
         low, high = self.bounds
         return low + (high - low) * jax.nn.sigmoid(outputs[..., 0])
 
-    def loss(
-        self, outputs: Outputs, actions: Actions, known: Estimates, weights: Array
-    ) -> Float[Array, "agents"]:
-        return self._regression(self.predict(outputs, actions), known, weights)
+    def loss(self, outputs: Outputs, actions: Actions, known: Estimates) -> PerAgent:
+        return self._regression(self.predict(outputs, actions), known)
 
     def estimate(
         self,
@@ -73,9 +71,8 @@ class StateCritic:
         gains = self._gains(experience, values, next_values, self.settings.gae_lambda, importance)
         return Estimates(values, values + importance * gains, gains)
 
-    def _regression(self, values: PerAgent, known: Estimates, weights: Array) -> Array:
-        each = jax.vmap(value_loss, in_axes=(-1, -1, -1, None, -1))
-        return each(values, known.predictions, known.targets, self.clip, weights)
+    def _regression(self, values: PerAgent, known: Estimates) -> PerAgent:
+        return value_loss(values, known.predictions, known.targets, self.clip)
 
     def _gains(
         self, seen: Experience, values: Array, next_values: Array, decay: float, importance: Array
@@ -93,12 +90,10 @@ class CostCritic(StateCritic):
     def network(self, network: Network) -> WithCost:
         return WithCost(network)
 
-    def loss(
-        self, outputs: Outputs, actions: Actions, known: Estimates, weights: Array
-    ) -> Float[Array, "agents"]:
+    def loss(self, outputs: Outputs, actions: Actions, known: Estimates) -> PerAgent:
         assert known.costs is not None
-        of_cost = self._regression(outputs[..., 1], known.costs, weights)
-        return super().loss(outputs, actions, known, weights) + of_cost
+        of_cost = self._regression(outputs[..., 1], known.costs)
+        return super().loss(outputs, actions, known) + of_cost
 
     def estimate(
         self,
@@ -138,11 +133,8 @@ class JointCritic(StateCritic):
     def predict(self, outputs: Outputs, actions: Actions) -> PerAgent:
         return self.head.taken(outputs, actions)
 
-    def loss(
-        self, outputs: Outputs, actions: Actions, known: Estimates, weights: Array
-    ) -> Float[Array, "agents"]:
-        of_values = super().loss(outputs, actions, known, weights)
-        return of_values + agent_means(self.head.model_loss(outputs, actions), weights)
+    def loss(self, outputs: Outputs, actions: Actions, known: Estimates) -> PerAgent:
+        return super().loss(outputs, actions, known) + self.head.model_loss(outputs, actions)
 
     def estimate(
         self,

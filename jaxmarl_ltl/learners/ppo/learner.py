@@ -29,10 +29,11 @@ from jaxmarl_ltl.learners.ppo import losses
 from jaxmarl_ltl.learners.ppo.choosers import Centre, Independent
 from jaxmarl_ltl.learners.ppo.constraints import Unconstrained
 from jaxmarl_ltl.learners.ppo.critics import JointCritic, StateCritic
+from jaxmarl_ltl.learners.ppo.networks import Pair, SeparateTorsos, SharedTorso
 from jaxmarl_ltl.learners.ppo.state import PPOState, Samples
 from jaxmarl_ltl.learners.settings import PPOSettings
 from jaxmarl_ltl.networks.heads import PR2_HEADS
-from jaxmarl_ltl.networks.layers import masked_log_softmax, of_action
+from jaxmarl_ltl.networks.layers import Dense, masked_log_softmax, of_action
 from jaxmarl_ltl.networks.network import Team
 from jaxmarl_ltl.networks.torsos import Memory
 
@@ -60,7 +61,7 @@ class IPPO(Learner):
             raise UserError("Counterfactual replay cannot relabel what a central critic reads.")
         if self.counterfactual:
             check_relabelling(self.game)
-        _ = self.critics  # the parts refuse now what they cannot do
+        _ = self.networks  # the parts refuse now what they cannot do
 
     def initialise(self, key: PRNGKeyArray) -> PPOState:
         network_key, reset_key, training_key, constraint_key = jax.random.split(key, 4)
@@ -68,18 +69,15 @@ class IPPO(Learner):
         episodes = self.start_episodes(reset_key, self.actors.blank_memory(envs))
         first = take(episodes.state, 0)
         halve = jax.vmap(lambda key: tuple(jax.random.split(key)))
-        actor_keys, critic_keys = halve(self.architecture.keys(network_key))
+        keys = Pair(*halve(self.architecture.keys(network_key)))
         obs, _ = self._chooser.see(first)
-        params = {
-            "actor": self.actors.init(actor_keys, obs),
-            "critic": self.critics.init(
-                critic_keys, self.see_all(first)[0] if self.central_critic else obs
-            ),
-        }
+        params = self.networks.init(
+            keys, Pair(obs, self.see_all(first)[0] if self.central_critic else obs)
+        )
         return PPOState(
             *(params, episodes, as_key_data(training_key), jnp.int32(0)),
             optimiser=self._optimiser.init(params),
-            critic_memory=self.critics.blank_memory(envs),
+            critic_memory=self.networks.critic_memory(envs),
             constraint=self._constraint.init(constraint_key, obs),
         )
 
@@ -92,13 +90,16 @@ class IPPO(Learner):
             state.constraint, window, totals, spent, learns
         )
         state = dataclasses.replace(state, constraint=constraint)
-        samples, critic_memory = self.samples(state, window, relabel_key)
-
-        def loss(params: Any, minibatch: Array) -> tuple[Array, Figures]:
-            return self._loss(params, select(samples, minibatch), spent)
-
+        samples, critic_memory = self.samples(state, window, episodes.state, relabel_key)
         order = minibatches(shuffle_key, samples, self.settings.epochs, self.settings.minibatches)
-        after, parts = self._optimiser.run(state, loss, order, spent, learns)
+        # All but the observations are small, and cost less to prepare for every minibatch at once.
+        others = jax.vmap(partial(self._minibatch, dataclasses.replace(samples, obs=None)))(order)
+
+        def draw(choice: tuple[Array, Samples]) -> Samples:
+            return dataclasses.replace(choice[1], obs=select(samples.obs, choice[0]))
+
+        loss = partial(self._loss, self.settings.entropy_weight_after(spent))
+        after, parts = self._optimiser.run(state, loss, draw, (order, others), spent, learns)
         if own := self._constraint.step(self.actors, state, samples, learns):
             after, parts = self.with_networks(after, own[0]), parts | own[1]
         after = dataclasses.replace(after, episodes=episodes, critic_memory=critic_memory)
@@ -113,13 +114,18 @@ class IPPO(Learner):
 
     def explore(
         self, params: Any, memory: Memory, state: GameState, key: PRNGKeyArray
-    ) -> tuple[Array, Memory, Array]:
-        """The joint action, the memory, and each choice's log-probability."""
+    ) -> tuple[Array, Memory, Pair]:
+        """The joint action, the memory, and to be recorded: each choice's log-probability, and the
+        critics' outputs if they come free."""
         obs, mask = self._chooser.see(state)
-        logits, memory = self.actors.apply(params["actor"], memory, obs)
+        if self._records_values:
+            (logits, outputs), _ = self.networks.apply(params, Pair(None, None), Pair(obs, obs))
+        else:
+            (logits, memory), outputs = self.actors.apply(params["actor"], memory, obs), None
         log_probabilities = masked_log_softmax(logits, mask)
         choices = categorical(key, log_probabilities)
-        return self._chooser.actions(choices), memory, of_action(log_probabilities, choices)
+        recorded = Pair(of_action(log_probabilities, choices), outputs)
+        return self._chooser.actions(choices), memory, recorded
 
     def see_all(self, state: GameState) -> tuple[Observation, Array]:
         """What central critics read."""
@@ -127,10 +133,12 @@ class IPPO(Learner):
         views = jax.tree.map(lambda x: jnp.broadcast_to(x, (size, *x.shape)), whole)
         return views, self._chooser.see(state)[1]
 
-    def samples(self, state: PPOState, window: Window, key: PRNGKeyArray) -> tuple[Samples, Memory]:
+    def samples(
+        self, state: PPOState, window: Window, after: GameState, key: PRNGKeyArray
+    ) -> tuple[Samples, Memory]:
         """The batch, and the critic's memory after it."""
         scale, envs = self.settings.reward_scale, self.budget.num_envs
-        seen = self._chooser.experience(Experience.of(self.game, window, scale), window)
+        seen = self._chooser.experience(Experience.of(self.game, window, after, scale), window)
         seen = self._constraint.experience(state.constraint, seen, window)
         useful = jnp.ones(seen.actions.shape, bool)
         if self.counterfactual:
@@ -138,29 +146,33 @@ class IPPO(Learner):
         copies = seen.done.shape[1] // envs
         # Relabelled streams borrow the factual memory, which is all there is.
         memories = jax.tree.map(
-            lambda x: jnp.tile(x, (copies, 1, 1)), (state.episodes.memory, state.critic_memory)
+            lambda x: jnp.tile(x, (copies, 1, 1)), Pair(state.episodes.memory, state.critic_memory)
         )
 
-        log_probabilities = behaviour = jnp.tile(window.recorded, (1, copies, 1))
-        policies: Any = None
-        if self.counterfactual or self.critic.needs_policy:
-            logits = seen.read(self.actors, state.params["actor"], memories[0])[:2]
-            now, then = map(masked_log_softmax, logits, (seen.mask, seen.next_mask))
-            log_probabilities, policies = (
-                of_action(now, seen.actions),
-                (jnp.exp(now), jnp.exp(then)),
-            )
-        importance = jnp.exp(jnp.minimum(log_probabilities - behaviour, 0))
-
         valued = seen.through(self.see_all, window) if self.central_critic else seen
-        now, then, memory = valued.read(self.critics, state.params["critic"], memories[1])
-        estimates = self.critic.estimate(seen, (now, then), policies, importance)
+        pairs: dict[str, Any] = {
+            "obs": Pair(seen.obs, valued.obs),
+            "final_obs": Pair(seen.final_obs, valued.final_obs),
+        }
+        both = dataclasses.replace(seen, **pairs)
+        known = Pair(None, window.recorded.critic) if self._records_values else None
+        now, then, memory = both.read(partial(self._read, state.params), memories, known)
+
+        log_probabilities = behaviour = jnp.tile(window.recorded.actor, (1, copies, 1))
+        policies: Any = None
+        importance = jnp.ones_like(behaviour)
+        if self._rereads_policy:
+            logs = masked_log_softmax(now.actor, seen.mask)
+            log_probabilities = of_action(logs, seen.actions)
+            policies = jnp.exp(logs), jnp.exp(masked_log_softmax(then.actor, seen.next_mask))
+            importance = jnp.exp(jnp.minimum(log_probabilities - behaviour, 0))
+
+        estimates = self.critic.estimate(seen, (now.critic, then.critic), policies, importance)
         actor_weights = useful * importance
         if self.counterfactual:
             actor_weights *= ~jax.vmap(jax.vmap(self.game.objectives.settled))(seen.monitors)
         samples = Samples(
-            seen.obs,
-            valued.obs if self.central_critic else None,
+            Pair(seen.obs, valued.obs if self.central_critic else None),
             seen.mask,
             seen.actions,
             seen.starts,
@@ -168,9 +180,9 @@ class IPPO(Learner):
             log_probabilities,
             self._constraint.estimates(state.constraint, estimates),
             actor_weights,
-            useful,
+            useful.astype(jnp.float32),
         )
-        memory = jax.tree.map(lambda x: x[:envs], memory)
+        memory = jax.tree.map(lambda x: x[:envs], memory.critic)
         return as_streams(samples, self.architecture.recurrent), memory
 
     @cached_property
@@ -182,9 +194,12 @@ class IPPO(Learner):
         return self.architecture.team(self.architecture.network(self._chooser.num_actions, 0.01))
 
     @cached_property
-    def critics(self) -> Team:
-        network = self.architecture.network(self.critic.size, self.critic.output_gain)
-        return self.architecture.team(self.critic.network(network))
+    def networks(self) -> SeparateTorsos | SharedTorso:
+        size, gain = self.critic.size, self.critic.output_gain
+        network = self.critic.network(own := self.architecture.network(size, gain))
+        if self.settings.share_torso and network is own and not self.central_critic:
+            return SharedTorso(self.actors, Dense(size, gain))
+        return SeparateTorsos(self.actors, self.architecture.team(network))
 
     @cached_property
     def critic(self) -> StateCritic:
@@ -198,32 +213,46 @@ class IPPO(Learner):
         head = PR2_HEADS[settings.opponent_model](self._chooser.size, self._chooser.num_actions)
         return JointCritic(settings, None, head)
 
-    def _loss(self, params: Any, samples: Samples, spent: Array) -> tuple[Array, Figures]:
-        """The sum of the agents' losses, which share no parameter, and each one's parts."""
-        obs, memory = samples.global_obs or samples.obs, take(samples.memories[1], 0)
-        outputs, _ = self.critics.apply(params["critic"], memory, obs, samples.starts)
-        critic = self.critic.loss(
-            outputs, samples.actions, samples.estimates, samples.critic_weights
-        )
-        if (surrogate := self._constraint.surrogate) is None:
-            return critic.sum(), {"loss": critic}
+    def _read(self, params: Any, memory: Pair, obs: Pair, starts: Any) -> tuple[Pair, Pair]:
+        outputs, memory = self.networks.apply(params, memory, obs, starts)
+        return Pair(outputs.actor if self._rereads_policy else None, outputs.critic), memory
 
-        memory, weights = take(samples.memories[0], 0), samples.actor_weights
-        logits, _ = self.actors.apply(params["actor"], memory, samples.obs, samples.starts)
-        log_probabilities = masked_log_softmax(logits, samples.mask)
-        ratios = jnp.exp(of_action(log_probabilities, samples.actions) - samples.log_probabilities)
-        actor = jax.vmap(surrogate, (-1, -1, None, -1))(
-            ratios, samples.estimates.advantages, self.settings.clip, weights
+    def _minibatch(self, samples: Samples, choice: Array) -> Samples:
+        """With all that depends on the whole of it, so that its loss is a mean over any slices."""
+        own = select(samples, choice)
+        actor, critic = map(losses.normalised, (own.actor_weights, own.critic_weights))
+        advantages = self._constraint.advantages(own.estimates.advantages, actor)
+        estimates = dataclasses.replace(own.estimates, advantages=advantages)
+        return dataclasses.replace(
+            own, estimates=estimates, actor_weights=actor, critic_weights=critic
         )
-        mixing = entropy = losses.agent_means(losses.entropy(log_probabilities), weights)
-        if self.settings.regulariser == "log_barrier":
-            mixing = losses.agent_means(
-                losses.log_barrier(log_probabilities, samples.mask), weights
-            )
-        bonus = self.settings.entropy_weight_after(spent)
-        loss = actor + self.settings.value_weight * critic - bonus * mixing
+
+    def _loss(self, bonus: Array, params: Any, samples: Samples) -> tuple[Array, Figures]:
+        settings, known, weights = self.settings, samples.estimates, samples.actor_weights
+        obs = Pair(samples.obs.actor, samples.obs.critic or samples.obs.actor)
+        outputs, _ = self.networks.apply(params, take(samples.memories, 0), obs, samples.starts)
+        critic = samples.critic_weights * self.critic.loss(outputs.critic, samples.actions, known)
+        if self._constraint.moves_actors:
+            return critic, {"loss": critic}
+
+        log_probabilities = masked_log_softmax(outputs.actor, samples.mask)
+        ratios = jnp.exp(of_action(log_probabilities, samples.actions) - samples.log_probabilities)
+        actor = weights * losses.policy_loss(ratios, known.advantages, settings.clip)
+        mixing = entropy = weights * losses.entropy(log_probabilities)
+        if settings.regulariser == "log_barrier":
+            mixing = weights * losses.log_barrier(log_probabilities, samples.mask)
+        loss = actor + settings.value_weight * critic - bonus * mixing
         parts = {"actor_loss": actor, "critic_loss": critic, "entropy": entropy}
-        return loss.sum(), {"loss": loss, "ratio": ratios.mean(axis=(0, 1)), **parts}
+        return loss, {"loss": loss, "ratio": ratios, **parts}
+
+    @property
+    def _rereads_policy(self) -> bool:
+        return self.counterfactual or self.critic.needs_policy
+
+    @property
+    def _records_values(self) -> bool:
+        is_plain = not (self.architecture.recurrent or self._rereads_policy)
+        return is_plain and self.networks.values_come_free
 
     @cached_property
     def _chooser(self) -> Independent | Centre:

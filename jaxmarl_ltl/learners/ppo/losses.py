@@ -1,8 +1,9 @@
-"""The mathematics of PPO."""
+"""The mathematics of PPO. A loss is given for each sample."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxmarl_ltl._core.platforms import scan
 
 
 def generalised_advantages(
@@ -28,35 +29,25 @@ def generalised_advantages(
         return weight * advantage, advantage
 
     steps = errors, decays, jnp.broadcast_to(importance, errors.shape)
-    return jax.lax.scan(backwards, jnp.zeros_like(errors[0]), steps, reverse=True)[1]
+    return scan(backwards, jnp.zeros_like(errors[0]), steps, reverse=True)[1]
+
+
+def normalised(weights: Float[Array, "steps streams agents"]) -> Array:
+    """With a mean of 1 for each agent, or 0 if none of its samples has any weight."""
+    return weights / jnp.maximum(weights.mean(axis=(0, 1)), 1e-12)
+
+
+def standardised(values: Float[Array, "steps streams agents"], weights: ArrayLike = 1.0) -> Array:
+    """For each agent, under `normalised` weights."""
+    centred = values - (weights * values).mean(axis=(0, 1))
+    return centred / jnp.sqrt((weights * centred**2).mean(axis=(0, 1)) + 1e-8)
 
 
 def policy_loss(
-    ratios: Float[Array, "*samples"],
-    advantages: Float[Array, "*samples"],
-    clip: float,
-    weights: ArrayLike = 1.0,
-) -> Float[Array, ""]:
-    """The clipped surrogate, on advantages standardised within the minibatch."""
-    return clipped_loss(ratios, standardised(advantages, weights), clip, weights)
-
-
-def standardised(
-    values: Float[Array, "*samples"], weights: ArrayLike = 1.0
+    ratios: Float[Array, "*samples"], advantages: Float[Array, "*samples"], clip: float
 ) -> Float[Array, "*samples"]:
-    centred = values - weighted_mean(values, weights)
-    return centred / jnp.sqrt(weighted_mean(centred**2, weights) + 1e-8)
-
-
-def clipped_loss(
-    ratios: Float[Array, "*samples"],
-    advantages: Float[Array, "*samples"],
-    clip: float,
-    weights: ArrayLike = 1.0,
-) -> Float[Array, ""]:
-    """The clipped surrogate, on advantages as they are."""
-    clipped = jnp.clip(ratios, 1 - clip, 1 + clip)
-    return -weighted_mean(jnp.minimum(ratios * advantages, clipped * advantages), weights)
+    """The clipped surrogate."""
+    return -jnp.minimum(ratios * advantages, jnp.clip(ratios, 1 - clip, 1 + clip) * advantages)
 
 
 def value_loss(
@@ -64,12 +55,10 @@ def value_loss(
     old_values: Float[Array, "*samples"],
     targets: Float[Array, "*samples"],
     clip: float,
-    weights: ArrayLike = 1.0,
-) -> Float[Array, ""]:
+) -> Float[Array, "*samples"]:
     """Half the squared error of the value or of its clipped version, whichever is worse."""
     clipped = old_values + jnp.clip(values - old_values, -clip, clip)
-    errors = jnp.maximum((values - targets) ** 2, (clipped - targets) ** 2)
-    return 0.5 * weighted_mean(errors, weights)
+    return 0.5 * jnp.maximum((values - targets) ** 2, (clipped - targets) ** 2)
 
 
 def entropy(log_probabilities: Float[Array, "*batch actions"]) -> Float[Array, "*batch"]:
@@ -85,15 +74,3 @@ def log_barrier(
     the action's probability. So an action that was once bad can come back.
     """
     return jnp.where(mask, log_probabilities, 0).sum(axis=-1) / jnp.maximum(mask.sum(axis=-1), 1)
-
-
-def agent_means(
-    values: Float[Array, "*samples agents"], weights: Float[Array, "*samples agents"]
-) -> Float[Array, "agents"]:
-    return jax.vmap(weighted_mean, in_axes=-1)(values, weights)
-
-
-def weighted_mean(values: Float[Array, "*samples"], weights: ArrayLike) -> Float[Array, ""]:
-    """0 if no sample has any weight."""
-    weights = jnp.broadcast_to(weights, values.shape).astype(jnp.float32)
-    return (weights * values).sum() / jnp.maximum(weights.sum(), 1e-12)

@@ -9,6 +9,7 @@ import optax
 from flax import struct
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.games import Observation
 from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.games.rollout import Window
@@ -42,14 +43,14 @@ class RiskModel:
         near = violation_ahead(
             window.result.violation, window.result.done, self.settings.risk_horizon
         )
-        inputs = jax.tree.map(lambda x: x[: len(near)], self._steps(window))
+        batch = take(self._steps(window), slice(len(near))), near[..., None]
 
-        def loss(params: Any, _: Array) -> tuple[Array, Figures]:
-            logits = self._logits(params, inputs)
-            each = optax.sigmoid_binary_cross_entropy(logits, near[..., None]).mean(axis=(0, 1))
-            return each.sum(), {"risk_loss": each}
+        def loss(params: Any, batch: tuple[Observation, Array]) -> tuple[Array, Figures]:
+            each = optax.sigmoid_binary_cross_entropy(self._logits(params, batch[0]), batch[1])
+            return each, {"risk_loss": each}
 
-        return self._optimiser.run(state, loss, jnp.arange(self.settings.risk_steps), spent, learns)
+        repeats = jnp.arange(self.settings.risk_steps)
+        return self._optimiser.run(state, loss, lambda _: batch, repeats, spent, learns)
 
     def predict(self, state: RiskState, window: Window) -> Float[Array, "steps envs agents"]:
         return jax.nn.sigmoid(self._logits(state.params, self._steps(window)))

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 from flax import struct
 from jaxtyping import Array
 
-from jaxmarl_ltl.games.timestep import Observation
 from jaxmarl_ltl.learners.learner import TrainingState
 from jaxmarl_ltl.learners.ppo.critics import Estimates
+from jaxmarl_ltl.learners.ppo.networks import Pair
 from jaxmarl_ltl.networks.torsos import Memory
 
 
@@ -25,12 +25,11 @@ class PPOState(TrainingState):
 class Samples:
     """With leading axes [steps, streams]."""
 
-    obs: Observation
-    global_obs: Observation | None  # for a central critic
+    obs: Any  # a `Pair`, in which the critic's is None unless it is central
     mask: Array
     actions: Array
     starts: Array
-    memories: tuple[Memory, Memory]  # the actor's and the critic's, at the first step alone
+    memories: Pair  # at the first step alone
     log_probabilities: Array
     estimates: Estimates
     actor_weights: Array

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmarl_ltl._core.platforms import bounded_while
 from jaxmarl_ltl.learners.settings import PPOSettings
 from jaxmarl_ltl.networks.layers import of_action
 
@@ -104,14 +105,12 @@ def conjugate_gradients(
 def backtrack(acceptable: Callable[[Scalar], Bool[Array, ""]], shrink: float, tries: int) -> Scalar:
     """The first acceptable one of 1, shrink, shrink², ..., or 0 after that many tries."""
 
-    def attempt(carry: tuple[Array, Scalar]) -> tuple[Array, Scalar]:
-        size = jnp.float32(shrink) ** carry[0]
-        return carry[0] + 1, jnp.where(acceptable(size), size, 0)
+    def attempt(carry: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+        size, _ = carry
+        return size * shrink, jnp.where(acceptable(size), size, 0)
 
-    def searching(carry: tuple[Array, Scalar]) -> Array:
-        return (carry[0] < tries) & (carry[1] == 0)
-
-    return jax.lax.while_loop(searching, attempt, (jnp.int32(0), jnp.float32(0)))[1]
+    start = jnp.float32(1), jnp.float32(0)
+    return bounded_while(lambda carry: carry[1] == 0, attempt, start, tries)[1]
 
 
 def _dot(a: Vector, b: Vector) -> Scalar:

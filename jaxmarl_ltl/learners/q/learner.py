@@ -110,12 +110,8 @@ class IQL(Learner):
 
         episodes, window, totals = self.collect(state, act, key)
         logged = jax.tree.map(lambda x: x.mean(axis=(0, 1)), window.recorded)
-        return (
-            episodes,
-            Experience.of(self.game, window, self.settings.reward_scale),
-            totals,
-            logged,
-        )
+        new = Experience.of(self.game, window, episodes.state, self.settings.reward_scale)
+        return episodes, new, totals, logged
 
     @cached_property
     def _architecture(self) -> Architecture:

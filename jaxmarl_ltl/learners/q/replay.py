@@ -2,12 +2,14 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from jaxmarl_ltl._core.batching import as_rows
 from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.learners.experience import Experience
 from jaxmarl_ltl.learners.learner import Budget
@@ -60,10 +62,15 @@ class Replay:
         limits = jnp.stack([jnp.maximum(filled - self.span, 1), self.budget.num_envs])
         first, env = jax.random.randint(key, (2, count), 0, limits[:, None])
         rows = (oldest + first + jnp.arange(self.span + 1)[:, None]) % filled
-        drawn = jax.tree.map(lambda x: x[rows[:-1], env], stored)
+
+        def at(rows: Array, x: Array) -> Array:
+            chosen = as_rows(x).at[rows, env].get(mode="clip", wrap_negative_indices=False)
+            return chosen.reshape(*rows.shape, *x.shape[2:])
+
+        drawn = jax.tree.map(partial(at, rows[:-1]), stored)
         if self.game.bootstraps:
             return drawn
-        obs, mask = jax.tree.map(lambda x: x[rows[-1:], env], (stored.obs, stored.mask))
+        obs, mask = jax.tree.map(partial(at, rows[-1:]), (stored.obs, stored.mask))
         return dataclasses.replace(drawn, final_obs=obs, final_mask=mask)
 
     def _filled(self, blocks_written: Array) -> Array:

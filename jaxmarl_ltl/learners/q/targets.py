@@ -1,9 +1,9 @@
 """The mathematics of Q-learning: exploration and targets."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxmarl_ltl._core.platforms import scan
 from jaxmarl_ltl._core.random import categorical
 from jaxmarl_ltl.learners.learner import Budget
 from jaxmarl_ltl.learners.settings import QSettings
@@ -41,7 +41,7 @@ def lambda_returns(
         return target, target
 
     steps = rewards, next_values, discounts, traces
-    return jax.lax.scan(backwards, next_values[-1], steps, reverse=True)[1]
+    return scan(backwards, next_values[-1], steps, reverse=True)[1]
 
 
 def limits(settings: QSettings, return_range: tuple[float, float]) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -66,11 +67,12 @@ class FromReplay(_Updates):
         warm_up = min(-(-settings.learning_starts // self.budget.steps_per_update), 2**31 - 1)
         learns &= self._replay.ready(updates) & (updates >= warm_up)
 
-        def loss(params: Any, key: PRNGKeyArray) -> tuple[Array, Figures]:
-            return self.loss(params, targets, *self._draw(replay, updates, key))
+        def loss(params: Any, drawn: tuple[Experience, Array]) -> tuple[Array, Figures]:
+            return self.loss(params, targets, drawn[0], drawn[1][0])
 
         keys, spent = indexed_keys(key, settings.gradient_steps), self.budget.spent(state.updates)
-        state, losses = self.optimiser.run(state, loss, keys, spent, learns)
+        draw = partial(self._draw, replay, updates)
+        state, losses = self.optimiser.run(state, loss, draw, keys, spent, learns)
         follow = settings.target_rate * (updates % settings.target_period == 0)
         followed = optax.incremental_update(state.params, targets, follow)
         return dataclasses.replace(state, target_params=followed, replay=replay), losses
@@ -78,7 +80,6 @@ class FromReplay(_Updates):
     def loss(
         self, params: Any, target_params: Any, batch: Experience, relabelled: Array
     ) -> tuple[Array, Figures]:
-        """The sum of the agents' losses, which share no parameter, and each one's parts."""
         head, (before, batch) = self.values.head, self._with_inputs(batch).split(self._burn_in)
         outputs, online_next = self._read(before, batch, params)
         _, target_next = self._read(before, batch, target_params)
@@ -86,29 +87,29 @@ class FromReplay(_Updates):
         strategies = head.strategies(chooser, batch.next_mask)
         targets = self.values.targets(batch, strategies, target_next, relabelled)
         figures = self.values.loss(outputs, batch.actions, targets)
-        return figures["loss"].sum(), figures
+        return figures["loss"], figures
 
     def _draw(
         self, replay: Stored, updates: Int[Array, ""], key: PRNGKeyArray
-    ) -> tuple[Experience, Bool[Array, "windows"]]:
+    ) -> tuple[Experience, Bool[Array, "1 windows"]]:
         """A batch, burn-in included, and which of its windows are counterfactual."""
         sample_key, share_key, start_key = jax.random.split(key, 3)
         game, count = self.values.game, self.settings.batch_windows
         batch = self._replay.sample(replay, updates, sample_key, count)
         if not self.counterfactual:
-            return batch, jnp.zeros(count, bool)
+            return batch, jnp.zeros((1, count), bool)
         chosen = jax.random.bernoulli(share_key, self.settings.counterfactual_share, (count,))
         [drawn], _ = draw_starts(game, start_key, 1, count)
         first = jnp.where(chosen[:, None], drawn, batch.monitors[0])
         relabelled = relabel(game, batch, first, self.settings.reward_scale)
-        return relabelled, (first != batch.monitors[0]).any(axis=1)
+        return relabelled, (first != batch.monitors[0]).any(axis=1)[None]
 
     def _read(self, before: Experience, batch: Experience, params: Any) -> tuple[Array, Array]:
         memory = self.networks.blank_memory(batch.done.shape[1])
         if self._burn_in:
             fixed = jax.lax.stop_gradient(params)
             memory = take(self.networks.apply(fixed, memory, before.obs, before.starts)[1], -1)
-        return batch.read(self.networks, params, memory)[:2]
+        return batch.read(partial(self.networks.apply, params), memory)[:2]
 
     @property
     def _burn_in(self) -> int:
@@ -130,17 +131,18 @@ class FromRollout(_Updates):
         self, state: QState, new: Experience, key: PRNGKeyArray, learns: Bool[Array, "agents"]
     ) -> tuple[QState, Figures]:
         new, memory = self._with_inputs(new), state.episodes.memory
-        _, next_outputs, _ = new.read(self.networks, state.params, memory)
+        _, next_outputs, _ = new.read(partial(self.networks.apply, state.params), memory)
         greedy = self.values.head.strategies(next_outputs, new.next_mask)
         targets = self.values.targets(new, greedy, next_outputs, jnp.zeros(new.done.shape[1], bool))
         columns = jax.tree.map(lambda x: x[None], memory), new.obs, new.starts, new.actions, targets
         samples = as_streams(columns, self.recurrent)
 
-        def loss(params: Any, minibatch: Array) -> tuple[Array, Figures]:
-            memory, obs, starts, actions, targets = select(samples, minibatch)
+        def loss(params: Any, minibatch: Any) -> tuple[Array, Figures]:
+            memory, obs, starts, actions, targets = minibatch
             outputs, _ = self.networks.apply(params, take(memory, 0), obs, starts)
             figures = self.values.loss(outputs, actions, targets)
-            return figures["loss"].sum(), figures
+            return figures["loss"], figures
 
         order = minibatches(key, samples, self.settings.pqn_epochs, self.settings.pqn_minibatches)
-        return self.optimiser.run(state, loss, order, self.budget.spent(state.updates), learns)
+        spent = self.budget.spent(state.updates)
+        return self.optimiser.run(state, loss, partial(select, samples), order, spent, learns)

@@ -49,9 +49,9 @@ class Values:
         return self.returns(batch, strategies, next_outputs, relabelled, self.range)
 
     def loss(self, outputs: Array, actions: Array, targets: Any) -> Figures:
+        """With other figures, all for each sample."""
         q = self.head.taken(outputs, actions)
-        loss = ((q - targets) ** 2 + self.head.model_loss(outputs, actions)).mean(axis=(0, 1))
-        return {"loss": loss, "q": q.mean(axis=(0, 1))}
+        return {"loss": (q - targets) ** 2 + self.head.model_loss(outputs, actions), "q": q}
 
     def returns(
         self,
