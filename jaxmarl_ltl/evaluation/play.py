@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxmarl_ltl._core.batching import replace_if
-from jaxmarl_ltl._core.devices import ENVS, devices, fetch, mesh_for, on_accelerator
-from jaxmarl_ltl.envs.protocol import NO_LIMIT
+from jaxmarl_ltl._core.devices import ENVS, devices, fetch, mesh_for, tracing_on
+from jaxmarl_ltl._core.platforms import while_in_blocks
+from jaxmarl_ltl.envs.protocol import NO_LIMIT, OVERFLOW
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
 from jaxmarl_ltl.games.masks import FAULT
@@ -22,6 +23,7 @@ from jaxmarl_ltl.games.rollout import NOT_FINITE
 
 _LANES, _ACCELERATOR_LANES = 256, 4096  # episodes in flight on each device
 _EPISODES_PER_LANE = 64  # in one call
+BLOCK = 64  # steps that an accelerator takes before the host asks whether all is played
 
 
 class Records(NamedTuple):
@@ -44,6 +46,13 @@ def check_playable(game: Game) -> None:
         game.shield.verify()
 
 
+def as_measured(game: Game, profile: Sequence[Policy]) -> Match:
+    check_playable(game)
+    # Once every verdict is settled, the rest of an episode matters only to a safety formula.
+    game = dataclasses.replace(game, ends_when_settled=not game.safety, exploring_starts=0.0)
+    return Match.of(game, profile)
+
+
 def play(
     game: Game, profile: Sequence[Policy], key: PRNGKeyArray, episodes: int
 ) -> Iterator[Records]:
@@ -52,27 +61,25 @@ def play(
     Keys derive from (key, episode, step, agent), so all profiles meet the same starts and the
     same chance.
     """
-    check_playable(game)
-    # Once every verdict is settled, the rest of an episode matters only to a safety formula.
-    game = dataclasses.replace(game, ends_when_settled=not game.safety, exploring_starts=0.0)
-    match = Match.of(game, profile)
+    match = as_measured(game, profile)
     _check_parameters(match)
     mesh = mesh_for(seeds=1, envs=len(devices()))
     if mesh:  # parameters may be tied to one device
         match = jax.device_get(match)
     match = jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, match)
-    per_call = len(devices()) * _lanes() * _EPISODES_PER_LANE
-    program = functools.partial(_play_on, mesh) if mesh else _play
+    lanes = lanes_on(devices()[0].platform)
+    per_call = len(devices()) * lanes * _EPISODES_PER_LANE
+    program = functools.partial(_play_on, mesh) if mesh else play_some
+    causes = [
+        f"The policy of {agent} chose an action outside 0 to {game.num_actions - 1}."
+        for agent in game.agents
+    ] + [FAULT, OVERFLOW]
     for first in range(0, episodes, per_call):
         count = min(per_call, episodes - first)
-        records, wrong = fetch(program(match, key, first, count))
-        if wrong[:-1].any():
-            raise UserError(
-                f"The policy of {game.agents[wrong.argmax()]} chose an action outside 0 to "
-                f"{game.num_actions - 1}."
-            )
-        if wrong[-1]:
-            raise UserError(FAULT)
+        with tracing_on(None):  # each device has a program of its own
+            records, wrong = fetch(program(lanes, match, key, first, count))
+        if wrong.any():
+            raise UserError(causes[wrong.argmax()])
         records = Records(*(None if column is None else column[:count] for column in records))
         if records.returns is not None and not np.isfinite(records.returns).all():
             raise UserError(NOT_FINITE)
@@ -88,20 +95,20 @@ def _check_parameters(match: Match) -> None:
             raise UserError(f"The policy of {agent} has parameters that are NaN.")
 
 
-def _lanes() -> int:
-    return _ACCELERATOR_LANES if on_accelerator() else _LANES
+def lanes_on(platform: str) -> int:
+    return _LANES if platform == "cpu" else _ACCELERATOR_LANES
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _play_on(
-    mesh: Mesh, match: Match, key: PRNGKeyArray, first: Array, count: Array
+    mesh: Mesh, width: int, match: Match, key: PRNGKeyArray, first: Array, count: Array
 ) -> tuple[Records, Array]:
-    """`_play`, with each device taking a stretch of the episodes at its own pace."""
-    share, rows = -(-count // mesh.size), _lanes() * _EPISODES_PER_LANE
+    """`play_some`, with each device taking a stretch of the episodes at its own pace."""
+    share, rows = -(-count // mesh.size), width * _EPISODES_PER_LANE
 
     def own(match: Match, key: PRNGKeyArray, first: Array, count: Array, share: Array) -> Any:
         skipped = jax.lax.axis_index(ENVS) * share
-        result = _play(match, key, first + skipped, jnp.minimum(share, count - skipped))
+        result = play_some(width, match, key, first + skipped, jnp.minimum(share, count - skipped))
         return jax.lax.all_gather(result, ENVS)
 
     whole = PartitionSpec()
@@ -112,7 +119,8 @@ def _play_on(
 
 
 class _Lane(NamedTuple):
-    episode: Int[Array, ""]
+    episode: Int[Array, ""]  # the one being played, or if `idle` the next
+    idle: Bool[Array, ""]
     key: PRNGKeyArray
     state: GameState
     memories: SeatMemories
@@ -120,20 +128,25 @@ class _Lane(NamedTuple):
     masking: Array
 
 
-@jax.jit
-def _play(match: Match, key: PRNGKeyArray, first: Array, count: Array) -> tuple[Records, Array]:
+@functools.partial(jax.jit, static_argnums=0)
+def play_some(
+    width: int, match: Match, key: PRNGKeyArray, first: Array, count: Array
+) -> tuple[Records, Array]:
     """Episodes `first` to `first + count`, padded, and what went wrong: for each agent whether it
-    chose an unknown action, and then whether the shield faulted.
+    chose an unknown action, then whether the shield faulted, and whether the rules overflowed.
 
-    Each lane plays its own fixed share of the episodes to their end, one after another. Taking
-    whichever episodes finish first would favour short ones.
+    Each of `width` lanes plays its own fixed share of the episodes to their end, one after another.
+    Taking whichever episodes finish first would favour short ones.
     """
-    game, agents, width = match.game, match.game.num_agents, _lanes()
+    game, agents, no = match.game, match.game.num_agents, jnp.bool_(False)
     size = width * _EPISODES_PER_LANE
 
+    @jax.jit  # so that it is traced once
     def start(episode: Array, key: PRNGKeyArray, first: Array, match: Match) -> _Lane:
         reset_key, play_key = jax.random.split(jax.random.fold_in(key, first + episode))
-        return _Lane(episode, play_key, *match.start(reset_key), jnp.zeros(agents), jnp.zeros(2))
+        state, memories = match.start(reset_key)
+        counts = jnp.zeros(agents), jnp.zeros(2)
+        return _Lane(episode, jnp.bool_(False), play_key, state, memories, *counts)
 
     fresh = key, first, match.without_parameters()
 
@@ -149,35 +162,37 @@ def _play(match: Match, key: PRNGKeyArray, first: Array, count: Array) -> tuple[
         )
 
     def step(lane: _Lane) -> tuple[_Lane, Array, Records, Array]:
+        lane = replace_if(lane.idle, lane, start, lane.episode, *fresh)
         keys = jax.random.split(jax.random.fold_in(lane.key, lane.state.step), agents + 1)
         actions, memories = match.act(lane.state, lane.memories, keys[1:])
         state, memories, outcome = match.advance(keys[0], lane.state, memories, actions)
         row = jnp.where(outcome.done, lane.episode, size)  # dropped unless it ended
-        masking, fault = lane.masking, jnp.bool_(False)
+        masking, fault = lane.masking, no
         if lane.state.shield and state.shield:
             masking += lane.state.shield.counts(game.env.action_mask(lane.state.env))
             fault = state.shield.fault
-        played = _Lane(
-            lane.episode, lane.key, state, memories, lane.returns + outcome.rewards, masking
-        )
-        lane = replace_if(outcome.done, played, start, lane.episode + width, *fresh)
-        return (
-            lane,
-            row,
-            record(played),
-            jnp.append((actions < 0) | (actions >= game.num_actions), fault),
-        )
+        overflow = no if outcome.overflow is None else outcome.overflow
+        unknown = (actions < 0) | (actions >= game.num_actions)
+        wrong = jnp.hstack([unknown, fault, overflow]) & (lane.episode < count)
+        counts = lane.returns + outcome.rewards, masking
+        episode = lane.episode + width * outcome.done
+        lane = _Lane(episode, outcome.done, lane.key, state, memories, *counts)
+        return lane, row, record(lane), wrong
 
     def step_all(carry: tuple[_Lane, Records, Array]) -> tuple[_Lane, Records, Array]:
         lanes, rows, new, wrong = jax.vmap(step)(carry[0])
         records = jax.tree.map(lambda old, x: old.at[rows].set(x, mode="drop"), carry[1], new)
-        return lanes, records, carry[2] | wrong.any(axis=0)
+        return lanes, records, carry[2] | wrong
 
     def unfinished(carry: tuple[_Lane, Records, Array]) -> Array:
         return (carry[0].episode < count).any()
 
-    lanes = jax.vmap(lambda episode: start(episode, *fresh))(jnp.arange(width))
-    blank = jax.tree.map(
-        lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), jax.vmap(record)(lanes)
-    )
-    return jax.lax.while_loop(unfinished, step_all, (lanes, blank, jnp.zeros(agents + 1, bool)))[1:]
+    def blank(like: Any, rows: int) -> Any:
+        return jax.tree.map(lambda x: jnp.zeros_like(x, shape=(rows, *x.shape)), like)
+
+    # Lanes begin idle, so that the program has one copy of the reset to compile.
+    one = jax.eval_shape(start, jnp.int32(0), *fresh)
+    lanes = blank(one, width)._replace(episode=jnp.arange(width), idle=jnp.ones(width, bool))
+    carry = lanes, blank(jax.eval_shape(record, one), size), jnp.zeros((width, agents + 2), bool)
+    _, records, wrong = while_in_blocks(unfinished, step_all, carry, BLOCK)
+    return records, wrong.any(axis=0)

@@ -10,6 +10,7 @@ from jaxmarl_ltl.evaluation import Performance, Satisfaction
 from jaxmarl_ltl.evaluation.batch import measure, with_limit
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
 from jaxmarl_ltl.games import Game, Policy, SpecPair, uniform_policy
+from jaxmarl_ltl.learners.policies import or_uniform
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,10 @@ class Evaluation:
         seed: int = 0,
     ) -> "Evaluation":
         seed = convert("seed", seed, Seed)
-        trained = {k: measure(game, profile, settings, seed) for k, profile in profiles.items()}
-        random_play = measure(game, [uniform_policy()] * game.num_agents, settings, seed)
+        *played, uniform = _with_random_play(list(profiles.values()), game.num_agents)
+        pairs = zip(profiles, played, strict=True)
+        trained = {k: measure(game, profile, settings, seed) for k, profile in pairs}
+        random_play = measure(game, uniform, settings, seed)
         wishes = {k: profile[0].shield_profile for k, profile in profiles.items()}
         chosen = {k: int(wish) for k, wish in wishes.items() if wish is not None}
         return cls(trained, random_play, seed, tuple(game.safety), training_violations, chosen)
@@ -100,3 +103,11 @@ def describe_objectives(specs: Sequence[SpecPair]) -> list[dict[str, Any]]:
         | {"comparator": s.comparator, "threshold": s.threshold}
         for s in specs
     ]
+
+
+def _with_random_play(profiles: Sequence[Sequence[Policy]], agents: int) -> list[Any]:
+    """The profiles and then random play, if possible in a form that compiles only once."""
+    alike = [[or_uniform(policy, False) for policy in profile] for profile in profiles]
+    if alike and all(map(all, alike)):
+        return [*alike, [or_uniform(policy, True) for policy in profiles[0]]]
+    return [*profiles, [uniform_policy()] * agents]

@@ -65,7 +65,7 @@ def test_each_seat_gets_its_own_encoding():
 
 
 def test_profiles_of_one_architecture_share_a_compilation():
-    game, before = jl.make("stag_hunt", max_moves=7), play._play._cache_size()
+    game, before = jl.make("stag_hunt", max_moves=7), play.play_some._cache_size()
     own_games = [
         jl.make("stag_hunt/handshake", threshold=x, reward_mode=m)
         for x, m in [(0.1, "early"), (0.2, "objective")]
@@ -75,4 +75,4 @@ def test_profiles_of_one_architecture_share_a_compilation():
     results = jl.evaluate_policies(game, profiles, episodes=3)
 
     assert [result.successes[0] for result in results] == [0, 0, 3, 3]
-    assert play._play._cache_size() == before + 1
+    assert play.play_some._cache_size() == before + 1

@@ -4,6 +4,9 @@ import pytest
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl.evaluation import play
+from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
+from jaxmarl_ltl.evaluation.seeds import Evaluation
+from tests.own_games import Ladder
 
 UNIFORM = jl.uniform_policy()
 
@@ -65,7 +68,6 @@ def test_results_depend_on_the_seed_and_not_on_batching(monkeypatch):
     whole, other = patterns(0), patterns(1)
     monkeypatch.setattr(play, "_LANES", 7)
     monkeypatch.setattr(play, "_EPISODES_PER_LANE", 14)
-    monkeypatch.setattr(play, "_play", jax.jit(lambda *a, f=play._play.__wrapped__: f(*a)))
 
     assert patterns(0) == whole != other
 
@@ -99,3 +101,21 @@ def test_success_is_read_from_monitors_and_not_from_rewards():
 def test_bad_requests(profiles, options, message):
     with pytest.raises(jl.UserError, match=message):
         jl.evaluate_policies(jl.make("stag_hunt"), profiles, **options)
+
+
+@pytest.mark.parametrize("settings", [{}, {"recurrent": True}], ids=str)
+def test_a_run_and_its_random_play_share_one_program_and_play_as_they_would_apart(settings):
+    learner = jl.make_learner(Ladder(), formula="!clash U a_top", hidden=[4], **settings)
+    params = jax.jit(learner.init)(jax.random.key(0)).params
+    game, profile = (
+        learner.game,
+        [learner.policy(jax.tree.map(jnp.sign, params), i) for i in (0, 1)],
+    )
+    before = play.play_some._cache_size()
+
+    both = Evaluation.measure(game, {0: profile}, EvaluationSettings(500), {})
+
+    assert play.play_some._cache_size() == before + 1
+    trained, uniform = jl.evaluate_policies(game, [profile, [UNIFORM] * 2], episodes=500)
+    assert both.seeds[0].patterns == trained.patterns != uniform.patterns
+    assert both.random_play.patterns == uniform.patterns
