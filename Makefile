@@ -4,8 +4,11 @@ VENV ?= .venv
 PYTHON ?= python3
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 BIN := $(VENV)/bin
+# With an NVIDIA card, JAX's build for it. CUDA 13 needs driver 580 and compute capability 7.5.
+GPU ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F, '/^[0-9]/ { print (int($$1) >= 580 && $$2 >= 7.5 ? "cuda13" : "cuda"); exit }')
 
-.PHONY: demo test lint bench gallery install
+.PHONY: demo test lint bench kernels gpu-check gallery install
 
 demo: install
 	$(BIN)/jaxmarl-ltl run coins
@@ -22,6 +25,12 @@ lint: install
 bench: install
 	$(BIN)/jaxmarl-ltl bench
 
+kernels: install $(if $(GPU),,$(VENV)/gpu-compiler/.installed)
+	JAX_PLATFORMS=cpu PYTHONPATH=$(if $(GPU),,$(VENV)/gpu-compiler) $(BIN)/python scripts/check_kernels.py
+
+gpu-check: install
+	$(BIN)/python scripts/gpu_check.py
+
 GALLERY := coins stag_hunt pursuit/capture_3 territory/claim_4 harvest chemistry gift_refinements
 SAFETY_GALLERY := car_platoon connector flatland foraging pressure_plate rware cooking_zoo
 gallery: install
@@ -35,10 +44,23 @@ gallery: install
 	$(BIN)/jaxmarl-ltl render crossing --steps 30 --set num_agents=4 --set size=8 \
 		--out docs/gallery/crossing.gif
 
-install: $(VENV)/.installed
+install: $(VENV)/.installed $(GPU:%=$(VENV)/.installed-%)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev,bench,storm,tensorboard,z3]'
+	touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+# XLA's compiler for GPUs, without the libraries that only running needs. It is kept apart, since
+# JAX would otherwise look for a card in every process.
+$(VENV)/gpu-compiler/.installed: $(VENV)/.installed
+	rm -rf $(@D)
+	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') && \
+	$(BIN)/python -m pip install --quiet --no-deps --target $(@D) \
+		jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12
 	touch $@
 
 $(BIN)/python:

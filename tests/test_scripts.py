@@ -3,6 +3,7 @@ import runpy
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -10,7 +11,9 @@ import jax.numpy as jnp
 import pytest
 
 import jaxmarl_ltl as jl
+from jaxmarl_ltl._core.platforms import by_platform
 from tests.helpers import true_atoms
+from tests.own_games import Ladder
 
 ROOT = Path(__file__).parents[1]
 
@@ -104,6 +107,22 @@ def test_reinforce_is_killed_and_resumes_and_gets_a_report(cli, tmp_path):
     assert "reinforce:Reinforce" in (tmp_path / "run/report/report.html").read_text("utf-8")
     assert "--import reinforce" in cli("nashconv", "run", status=2).err
     assert "Exact best responses" in cli("nashconv", "run", "--import", str(file)).out
+
+
+def test_the_gpu_check_refuses_a_cpu_and_reports_a_step_that_differs(monkeypatch, capsys):
+    names = script("gpu_check.py")
+    monkeypatch.setattr(sys, "argv", ["gpu_check.py"])
+    with pytest.raises(SystemExit, match="2"):
+        names["main"]()
+
+    class Fickle(Ladder):
+        def observe(self, state):
+            return by_platform(super().observe(state), cpu=jnp.abs, accelerator=jnp.zeros_like)
+
+    for env, passes in (Ladder(), True), (Fickle(), False):
+        check = partial(names["steps_as_on_a_cpu"], jl.make(env, formula="F a_top"))
+        assert names["passes"]("alike", check) == passes
+    assert "obs.view" in capsys.readouterr().out
 
 
 def test_the_api_reference_is_up_to_date_and_every_name_has_a_docstring():

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxmarl_ltl._core.devices import on_accelerator, tracing_on
+from jaxmarl_ltl.bench.arithmetic import product_flops
 from jaxmarl_ltl.bench.workloads import Workload
 from jaxmarl_ltl.learners.learner import Learner
 from jaxmarl_ltl.training import memory
@@ -39,6 +41,7 @@ class Program(ABC):
     compile_seconds: float
     peak_bytes: int | None
     least_rounds = 1  # in one timing
+    flops_per_step: float | None = None  # in dense products
 
     @abstractmethod
     def run(self, rounds: int) -> None:
@@ -82,8 +85,9 @@ class Stepping(Program):
         self.workload, self.envs, self.steps_per_round = workload, envs, envs
         start, key = time.perf_counter(), jax.random.key(0)
         reset = jax.jit(lambda key: jax.vmap(workload.reset)(jax.random.split(key, envs)))
-        shapes = jax.eval_shape(self._step, (reset.eval_shape(key), (), key))
-        self._compiled = jax.jit(self._run, donate_argnums=0).lower(shapes, 0).compile()
+        with tracing_on(None):
+            shapes = jax.eval_shape(self._step, (reset.eval_shape(key), (), key))
+            self._compiled = jax.jit(self._run, donate_argnums=0).lower(shapes, 0).compile()
         self.compile_seconds = time.perf_counter() - start
         self.peak_bytes = memory.peak_bytes(self._compiled)
         memory.check_fits(self.peak_bytes)
@@ -128,6 +132,27 @@ class Training(Program):
         self.peak_bytes = self._trainer.peak_bytes
         memory.check_fits(self.peak_bytes)
         self._progress = self._trainer.start()
+        state = jax.eval_shape(learner.init, jax.random.key(0))
+        self.flops_per_step = product_flops(learner.update, state) / self.steps_per_round
 
     def run(self, rounds: int) -> None:
         self._progress, _ = jax.block_until_ready(self._trainer.advance(self._progress, rounds))
+
+
+class Products(Program):
+    """The machine's peak: large square float32 products. A step is one product."""
+
+    envs = steps_per_round = 1
+    compile_seconds, peak_bytes = 0.0, None
+
+    def __init__(self) -> None:
+        side = 8192 if on_accelerator() else 1024
+        self.flops_per_step, self._matrix = 2 * side**3, jnp.eye(side)
+
+    def run(self, rounds: int) -> None:
+        jax.block_until_ready(_power(self._matrix, rounds))
+
+
+@jax.jit
+def _power(matrix: Array, exponent: Array) -> Array:
+    return jax.lax.fori_loop(0, exponent, lambda _, power: power @ matrix, matrix)

@@ -8,18 +8,21 @@ from typing import Any
 
 from jaxmarl_ltl._core.devices import on_accelerator
 from jaxmarl_ltl.bench.peers import jumanji_workload
-from jaxmarl_ltl.bench.programs import Program, Speed, Stepping, Training, measure
-from jaxmarl_ltl.bench.workloads import env_workload, game_workload, yardstick_workload
+from jaxmarl_ltl.bench.programs import Products, Program, Speed, Stepping, Training, measure
+from jaxmarl_ltl.bench.workloads import Workload, env_workload, game_workload, yardstick_workload
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners.learner import Learner
 from jaxmarl_ltl.runs import batches
 from jaxmarl_ltl.tasks.layers import overridden
 from jaxmarl_ltl.tasks.task import Task
 
 STEPPING = ("dynamics", "monitored", "shielded", "jumanji")
+SPREAD = "spread"  # a stage with a game of its own
 STAGES = (*STEPPING, "ippo", "iql", "nashq")
 YARDSTICK = "JaxMARL coin_game"
+_PEAK = "dense products"
 USUAL_ENVS = 1024  # the yardstick's always, so that it is one unit for every size
 # Territory's default task has two players, but its peers are measured with four.
 DEFAULT_TASKS = [{"territory": "territory/claim_4"}.get(name, name) for name in ENVIRONMENTS]
@@ -44,6 +47,7 @@ class Measurement:
     observation: str | None
     speed: Speed | None
     yardsticks: float | None = None
+    share_of_peak: float | None = None  # a training's dense products, of the most that are possible
     refusal: str | None = None
 
     def to_json(self) -> dict[str, Any]:
@@ -53,7 +57,7 @@ class Measurement:
 
 
 def stage_name(name: str) -> str:
-    return resolve_name("stage", name, [*STEPPING, *ALGORITHMS])
+    return resolve_name("stage", name, [*STEPPING, SPREAD, *ALGORITHMS])
 
 
 def basis() -> str:
@@ -73,6 +77,10 @@ class Stopwatch:
         workload = yardstick_workload()
         return Stepping(workload, USUAL_ENVS) if workload else None
 
+    @cached_property
+    def peak(self) -> Program:
+        return Products()
+
     def programs(
         self, task_for: TaskFor, stages: Sequence[str], envs: int | None
     ) -> dict[str, Program | str]:
@@ -90,45 +98,52 @@ class Stopwatch:
         return found
 
     def measure(
-        self, name: str, task: Task, programs: dict[str, Program | str]
+        self, name: str, agents: int, observation: str | None, programs: dict[str, Program | str]
     ) -> Iterator[Measurement]:
         """The stages in order, and then the yardstick as it was beside them."""
         timed = {stage: p for stage, p in programs.items() if isinstance(p, Program)}
+        timed |= {_PEAK: self.peak} if any(p.flops_per_step for p in timed.values()) else {}
         timed |= {YARDSTICK: self.yardstick} if self.yardstick and timed else {}
         speeds = measure(timed, self.seconds, self.repeats)
-        unit = speeds.get(YARDSTICK)
+        rates = {stage: getattr(speed, basis()) for stage, speed in speeds.items()}
+        flops = {stage: rates[stage] * (p.flops_per_step or 0) for stage, p in timed.items()}
         for stage, program in programs.items():
-            about = name, stage, task.parameters.num_agents, task.observation
+            about = name, stage, agents, observation
             if isinstance(program, str):
                 yield Measurement(*about, speed=None, refusal=program)
-            else:
-                ratio = getattr(speeds[stage], basis()) / getattr(unit, basis()) if unit else None
-                yield Measurement(*about, speeds[stage], ratio)
-        if unit:
-            yield Measurement(name, YARDSTICK, 2, None, unit, 1.0)
+                continue
+            ratio = rates[stage] / rates[YARDSTICK] if YARDSTICK in rates else None
+            share = flops[stage] / flops[_PEAK] if flops[stage] else None
+            yield Measurement(*about, speeds[stage], ratio, share)
+        if YARDSTICK in speeds:
+            yield Measurement(name, YARDSTICK, 2, None, speeds[YARDSTICK], 1.0)
 
 
-def _program(task_for: TaskFor, stage: str, envs: int | None) -> Program | None:
-    if stage not in STEPPING:
-        return _training(task_for(stage), stage, envs)
-    task = task_for(None)
+def workload_of(task: Task, stage: str) -> Workload | None:
+    """What one of the `STEPPING` stages steps, if it applies."""
     if stage == "dynamics":
-        return Stepping(env_workload(task.parameters), envs or USUAL_ENVS)
+        return env_workload(task.parameters)
     if stage == "jumanji":
-        peer = jumanji_workload(task.env_name, task.parameters)
-        return Stepping(peer, envs or USUAL_ENVS) if peer else None
+        return jumanji_workload(task.env_name, task.parameters)
     if stage == "shielded" and not task.objective.safety:
         return None
     kind = (task.shield.kind or "contract") if stage == "shielded" else None
     game = dataclasses.replace(task, shield=dataclasses.replace(task.shield, kind=kind)).make_game()
-    return Stepping(game_workload(game), envs or USUAL_ENVS)
+    return game_workload(game)
 
 
-def _training(task: Task, algorithm: str, envs: int | None) -> Training:
+def learner_of(task: Task, algorithm: str, envs: int | None) -> Learner:
     game = task.make_game()
     if envs is None:  # the batch that a long run would have
         endless = overridden(task, {"steps": 2**32}, algorithm).make_learner(algorithm, game)
         task = batches.grown(task, algorithm, batches.growth_for_device(task, endless, 1)[0])
     else:  # with a budget that does not shrink the batch
         task = overridden(task, {"num_envs": envs, "steps": envs * 2**20}, algorithm)
-    return Training(task.make_learner(algorithm, game))
+    return task.make_learner(algorithm, game)
+
+
+def _program(task_for: TaskFor, stage: str, envs: int | None) -> Program | None:
+    if stage not in STEPPING:
+        return Training(learner_of(task_for(stage), stage, envs))
+    workload = workload_of(task_for(None), stage)
+    return Stepping(workload, envs or USUAL_ENVS) if workload else None

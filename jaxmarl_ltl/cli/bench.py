@@ -1,7 +1,9 @@
 """`jaxmarl-ltl bench`."""
 
 import functools
+import itertools
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,12 +13,20 @@ import tyro
 
 from jaxmarl_ltl._core.devices import on_accelerator, using_devices
 from jaxmarl_ltl._core.settings import Between, Count, convert
-from jaxmarl_ltl.bench import speeds
-from jaxmarl_ltl.bench.programs import Program
-from jaxmarl_ltl.bench.speeds import DEFAULT_TASKS, LIKE_JUMANJI, Measurement, Stopwatch, TaskFor
+from jaxmarl_ltl.bench import kernels, launches, speeds, spread
+from jaxmarl_ltl.bench.programs import Program, Training
+from jaxmarl_ltl.bench.speeds import (
+    DEFAULT_TASKS,
+    LIKE_JUMANJI,
+    SPREAD,
+    Measurement,
+    Stopwatch,
+    TaskFor,
+)
 from jaxmarl_ltl.cli import display
 from jaxmarl_ltl.cli.options import Number, TaskOptions, destination
-from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 
 _COLUMNS = {  # title and format, by JSON key
     "name": ("task", ""),
@@ -27,9 +37,18 @@ _COLUMNS = {  # title and format, by JSON key
     "steps_per_second": ("steps/s", ",.0f"),
     "steps_per_cpu_second": ("steps/CPU-s", ",.0f"),
     "yardsticks": ("yardsticks", "#.3g"),
+    "share_of_peak": ("of peak", ".0%"),
     "compile_seconds": ("compile s", ".1f"),
     "peak_bytes": ("peak bytes", ","),
 }
+_KERNEL_COLUMNS = {key: _COLUMNS[key] for key in ("name", "stage", "envs")} | {
+    "steps": ("steps", ","),
+    "launches": ("launches", ","),
+    "waits": ("waits", ","),
+    "peak_bytes": _COLUMNS["peak_bytes"],
+}
+_SPREAD_ENVS = (16, 256)
+Jobs = dict[str, tuple[TaskFor, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -45,8 +64,12 @@ class Bench(TaskOptions):
 
     _: KW_ONLY
 
-    stages: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...")] = speeds.STAGES
-    """dynamics, monitored, shielded, jumanji, or any algorithm for its whole training."""
+    stages: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...")] = ()
+    """dynamics, monitored, shielded, jumanji, or any algorithm for its whole training. spread is
+    JaxMARL's own IPPO set-up. --kernels has evaluation too."""
+
+    kernels: bool = False
+    """Time nothing. Compile for an H100, with or without one, and count kernel launches."""
 
     envs: tuple[Number, ...] = ()
     """Numbers of parallel environments. By default 1,024, and for training the task's own."""
@@ -70,24 +93,50 @@ class Bench(TaskOptions):
     """Write a trace of each stage into this folder, for Perfetto or XProf."""
 
     def __call__(self) -> None:
+        if self.kernels:
+            self._count_kernels()
+        else:
+            self._time()
+
+    def _time(self) -> None:
         seconds = convert("seconds", self.seconds, Annotated[float, Between(1e-4, 600)])
         watch = Stopwatch(seconds, convert("repeats", self.repeats, Count))
-        stages, sizes = list(dict.fromkeys(map(speeds.stage_name, self.stages))), self._sizes()
-        plot, jobs = self.plot and destination(self.plot, "", ".png"), self._jobs(stages)
+        usual = (*speeds.STAGES, *[SPREAD] * (not self.tasks))
+        stages, sizes = _named(self.stages or usual, speeds.stage_name), self._sizes()
+        plot = self.plot and destination(self.plot, "", ".png")
+        jobs = self._jobs([stage for stage in stages if stage != SPREAD])
 
         results: list[Measurement] = []
         with using_devices(self.devices):
             if watch.yardstick is None:
                 print("No yardstick: `pip install jaxmarl==0.2.0` to get one.", file=sys.stderr)
-            for name, (task_for, own_stages) in jobs.items():
-                for envs in sizes:
-                    print(
-                        f"Timing {name}" + f" in {envs} environments" * bool(envs), file=sys.stderr
-                    )
-                    programs = watch.programs(task_for, own_stages, envs)
-                    results += watch.measure(name, task_for(None), programs)
-                    self._trace(name, programs)
+            for (name, (task_for, own_stages)), envs in itertools.product(jobs.items(), sizes):
+                _announce(name, envs)
+                task, programs = task_for(None), watch.programs(task_for, own_stages, envs)
+                about = name, task.parameters.num_agents, task.observation
+                results += watch.measure(*about, programs)
+                self._trace(name, programs)
+            for envs in (sizes if sizes[0] else _SPREAD_ENVS) if SPREAD in stages else ():
+                _announce(SPREAD, envs)
+                results += watch.measure(spread.NAME, spread.AGENTS, None, _spread(envs))
         self._show(results, watch, plot)
+
+    def _count_kernels(self) -> None:
+        if self.plot or self.profile:
+            raise UserError("--kernels runs nothing, so there is nothing to plot or to profile.")
+        names = [*speeds.STEPPING, launches.EVALUATION, *ALGORITHMS]
+        stages = _named(self.stages or launches.STAGES, lambda x: resolve_name("stage", x, names))
+        rows = []
+        for (name, job), envs in itertools.product(self._jobs(stages).items(), self._sizes()):
+            print(f"Compiling {name}", file=sys.stderr)
+            rows += [counted.to_json() for counted in launches.count_stages(name, *job, envs)]
+        note = "Nothing was run. Launches stand in for time, and a wait is for the host."
+        if self.json:
+            setup = {"device": kernels.CARD, "jax": jax.__version__, "note": note}
+            display.print_json(setup | {"results": rows})
+        else:
+            print(f"Compiled for an {kernels.CARD}, with JAX {jax.__version__}. {note}\n")
+            _print_rows(rows, _KERNEL_COLUMNS)
 
     def _sizes(self) -> list[int | None]:
         if self.scaling and self.envs:
@@ -96,11 +145,11 @@ class Bench(TaskOptions):
             return [4**power for power in range(10 if on_accelerator() else 8)]
         return [convert("envs", envs, Count) for envs in self.envs] or [None]
 
-    def _jobs(self, stages: list[str]) -> dict[str, tuple[TaskFor, list[str]]]:
+    def _jobs(self, stages: list[str]) -> Jobs:
         """Each task, by name, with its stages. Mistakes in the settings show now."""
-        jobs: dict[str, tuple[TaskFor, list[str]]] = {}
-        for task in self.tasks or DEFAULT_TASKS:
-            for algorithm in set(stages) - set(speeds.STEPPING):
+        jobs: Jobs = {}
+        for task in (self.tasks or DEFAULT_TASKS) if stages else ():
+            for algorithm in ALGORITHMS.keys() & stages:
                 self.load(task, algorithm)
             jobs[self.load(task).name] = functools.partial(self.load, task), stages
         for task, changes in LIKE_JUMANJI.items() if "jumanji" in stages and not self.tasks else ():
@@ -123,15 +172,37 @@ class Bench(TaskOptions):
             display.print_json(setup | timing | {"results": rows})
         else:
             print(f"{title}\n")
-            timed = [_cells(row) for row in rows if not row["refusal"]]
-            display.print_table([heading for heading, _ in _COLUMNS.values()], timed)
-            for line in {f"{r.name}, {r.stage}: {r.refusal}": 0 for r in results if r.refusal}:
-                print(line)
+            _print_rows(rows, _COLUMNS)
         if plot:
             from jaxmarl_ltl.viz.scaling import scaling_figure  # Matplotlib is slow to import
 
             scaling_figure(results, speeds.basis(), title).savefig(plot, dpi=110)
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
-    return ["-" if row[k] is None else format(row[k], style) for k, (_, style) in _COLUMNS.items()]
+def _named(stages: Sequence[str], name: Callable[[str], str]) -> list[str]:
+    return list(dict.fromkeys(map(name, stages)))
+
+
+def _announce(name: str, envs: int | None) -> None:
+    print(f"Timing {name}" + f" in {envs} environments" * bool(envs), file=sys.stderr)
+
+
+def _spread(envs: Any) -> dict[str, Program | str]:
+    try:
+        return {SPREAD: Training(spread.spread_learner(envs))}
+    except UserError as error:
+        return {SPREAD: str(error)}
+
+
+def _print_rows(rows: list[dict[str, Any]], columns: dict[str, tuple[str, str]]) -> None:
+    """The table, and then why any stage was refused."""
+    cells = [
+        ["-" if row[k] is None else format(row[k], style) for k, (_, style) in columns.items()]
+        for row in rows
+        if not row["refusal"]
+    ]
+    display.print_table([heading for heading, _ in columns.values()], cells)
+    for line in dict.fromkeys(
+        "{name}, {stage}: {refusal}".format(**r) for r in rows if r["refusal"]
+    ):
+        print(line)

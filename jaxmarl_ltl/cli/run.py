@@ -83,11 +83,14 @@ class Train(Placement, TaskOptions):
         evaluation, seconds = run.evaluation, run.seconds
         if self.json:
             result = run.facts() | evaluation.to_json()
-            display.print_json(result | {"seconds": seconds, "stored": stored})
+            display.print_json(
+                result | {"device": run.device, "seconds": seconds, "stored": stored}
+            )
             return
         print(display.describe_run(run))
         display.print_evaluation(run, evaluation)
         print(
             "Seconds: " + ", ".join(f"{stage} {time:.1f}" for stage, time in seconds.items()) + "."
         )
+        print(f"Device: {run.device}")
         print(f"Run folder: {run.path}")

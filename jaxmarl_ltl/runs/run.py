@@ -20,7 +20,7 @@ from jaxmarl_ltl.evaluation.seeds import Evaluation
 from jaxmarl_ltl.games.game import Game
 from jaxmarl_ltl.games.policy import Policy
 from jaxmarl_ltl.runs import curves
-from jaxmarl_ltl.runs.folders import CURVES, REPORT, SHIELD, TIMINGS
+from jaxmarl_ltl.runs.folders import CURVES, MANIFEST, REPORT, SHIELD, TIMINGS
 from jaxmarl_ltl.runs.plan import Plan, read_plan
 from jaxmarl_ltl.shields.shield import Shield
 from jaxmarl_ltl.tasks.parts import algorithm_named
@@ -66,6 +66,12 @@ class Run:
     def env_steps(self) -> int:
         """The joint steps of each seed."""
         return self.plan.env_steps
+
+    @property
+    def device(self) -> str:
+        """The kind that it began on, such as "cpu" or "NVIDIA H100 80GB HBM3"."""
+        with storage.reading(manifest := self.path / MANIFEST):
+            return storage.read_json(manifest)["device"]["kind"]
 
     def facts(self) -> dict[str, Any]:
         """What every report on the run begins with."""

@@ -52,7 +52,7 @@ def train_runs(group: Sequence[Plan], recording: Recording, observer: Observer) 
     """
     first, start = group[0], time.perf_counter()
     observer.began(first)
-    observer.stage("Compiling")
+    observer.stage(f"Compiling for {devices()[0].device_kind}")
     group, trainer = _fitting(group, observer)
     first = group[0]
     if len(devices()) > 1:

@@ -1,0 +1,35 @@
+"""Hold the programs compiled for an H100 to their budgets of kernel launches: `make kernels`."""
+
+import functools
+import sys
+from collections.abc import Mapping
+
+from jaxmarl_ltl.bench.launches import EVALUATION, count_stages
+from jaxmarl_ltl.tasks.files import load_task
+
+BUDGETS = {
+    "coins": {"monitored": 12, "ippo": 1200, "iql": 600, "nashq": 5000, EVALUATION: 2000},
+    "harvest": {"monitored": 32},
+    "chemistry": {"monitored": 45},
+}
+
+
+def main(tasks: Mapping[str, Mapping[str, int]] = BUDGETS) -> int:
+    over = 0
+    for task, budgets in tasks.items():
+        task_for = functools.partial(load_task, task, None, {})
+        for counted in count_stages(task, task_for, list(budgets), envs=None):
+            assert counted.kernels, counted.refusal
+            launches, waits = counted.kernels.launches, counted.kernels.waits
+            # Between its blocks of steps, an evaluation asks whether it is done.
+            fits = launches <= budgets[counted.stage] and waits == (counted.stage == EVALUATION)
+            over += not fits
+            print(
+                f"{'ok  ' if fits else 'OVER'} {task}, {counted.stage}: {launches:,} launches of "
+                f"{budgets[counted.stage]:,}, {waits} waits"
+            )
+    return over
+
+
+if __name__ == "__main__":
+    sys.exit(main())
