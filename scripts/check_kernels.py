@@ -8,9 +8,9 @@ from jaxmarl_ltl.bench.launches import EVALUATION, count_stages
 from jaxmarl_ltl.tasks.files import load_task
 
 BUDGETS = {
-    "coins": {"monitored": 12, "ippo": 1200, "iql": 600, "nashq": 5000, EVALUATION: 2000},
+    "coins": {"monitored": 12, "ippo": 1200, "iql": 500, "nashq": 16_000, EVALUATION: 2600},
     "harvest": {"monitored": 32},
-    "chemistry": {"monitored": 45},
+    "chemistry": {"monitored": 76},
 }
 
 

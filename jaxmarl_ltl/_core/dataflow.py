@@ -14,6 +14,8 @@ from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array
 
+from jaxmarl_ltl._core.platforms import tracing_for
+
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 
 
@@ -22,7 +24,8 @@ class Trace:
     with a number in place of each leaf."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        with tracing_for("cpu"):  # an accelerator's code is another way to the same results
+            self._program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
         leaves, structure = jax.tree.flatten(shapes)
         self.outputs = jax.tree.unflatten(structure, range(len(leaves)))
 

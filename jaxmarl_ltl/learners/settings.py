@@ -187,8 +187,8 @@ class QSettings(NetworkSettings):
     rollout_steps: Count = 8
     activation: Activation = "relu"
     multiplier_rate: NonNegative = 0.25  # its updates are four times as frequent as PPO's
-    gradient_steps: Count = 4
-    batch_windows: Count = 64
+    gradient_steps: Count = 6
+    batch_windows: Count = 32
     window_steps: Count = 8
     burn_in: Whole = 16
     replay_steps: Count = 50_000

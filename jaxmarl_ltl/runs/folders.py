@@ -33,6 +33,7 @@ def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int)
     sections["parts"] = {name: spelled(part) for name, part in sections["parts"].items()}
     settings = {f"{title}.{k}": v for title, table in sections.items() for k, v in table.items()}
     settings.pop("parameters.model", None)  # a model counts by its fingerprint, not by its place
+    settings.pop("parameters.loop_bound", None)  # it can stop a run, but change none
     general = {"env": task.env_name, "env_version": env_version, "algorithm": algorithm}
     return general | {"seeds": tuple(seeds)} | settings
 

@@ -24,7 +24,7 @@ from jaxmarl_ltl.envs.grid.geometry import NOWHERE, Grid
 _RANGE = ((0, -1), (-1, 0), (0, 0), (1, 0), (0, 1))  # in reading order
 _ON_GROUND = 2 ** len(_RANGE) - 1  # an initiator's slots are those cells, then their vesicles
 _NOTHING = 31  # pads a short list of reactants
-_INITIATORS_PER_ROUND = 8
+_INITIATORS_PER_ROUND = 4
 
 Claims = Int[Array, "slots"]
 """Of a slot that a reaction has reserved, 32 × (1 + that reaction) + its product; otherwise 0."""
@@ -125,7 +125,7 @@ class Reactor:
             return waiting, put(claims, jnp.where(going[:, None], slots, NOWHERE), wanted)
 
         start = waiting, jnp.zeros(len(turns), jnp.int16)
-        waiting, claims = jax.lax.fori_loop(0, self._rounds, one_round, start)
+        waiting, claims = jax.lax.fori_loop(0, self._rounds, one_round, start, unroll=True)
         return claims, jnp.append(waiting & (wish(each, claims).kinds != 0), left_out).any()
 
     def _has_prospects(self, compounds: Array, players: Array) -> Bool[Array, "slots"]:
