@@ -1,11 +1,12 @@
 """Deterministic finite automata whose transitions are a decision diagram."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jaxmarl_ltl.logic.semantics import Letter, true_atoms
+from jaxmarl_ltl.logic.letters import Letter, true_atoms
 
 Node = tuple[int, int, int]
 """The index of an atom, then where to go if it is false and if it is true."""
@@ -39,6 +40,20 @@ class Automaton:
     def sinks(self) -> tuple[bool, ...]:
         """Which states no letter leaves. In a minimal automaton, those with a settled verdict."""
         return tuple(root == ~state for state, root in enumerate(self.roots))
+
+    @cached_property
+    def successors(self) -> dict[int, frozenset[int]]:
+        """The states that each leads to."""
+        targets = {~state: frozenset([state]) for state in range(self.num_states)}
+        for index, (_, low, high) in enumerate(self.nodes):
+            targets[index] = targets[low] | targets[high]
+        return {state: targets[root] for state, root in enumerate(self.roots)}
+
+    @cached_property
+    def digest(self) -> str:
+        """A short name for the tables, whatever the atoms are called."""
+        tables = len(self.atoms), self.accepting, self.roots, self.nodes
+        return hashlib.sha256(repr(tables).encode()).hexdigest()[:12]
 
     @cached_property
     def depth(self) -> int:

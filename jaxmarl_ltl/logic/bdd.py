@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 
 from jaxmarl_ltl.logic.limits import MAX_DIAGRAM_OPERATIONS, TooLargeError
@@ -21,6 +21,7 @@ class Diagrams:
         self.nodes = [(_BOTTOM, FALSE, FALSE), (_BOTTOM, TRUE, TRUE)]  # variable, low, high
         self._ids: dict[tuple[int, int, int], int] = {}
         self._choices: dict[tuple[int, int, int], int] = {}
+        self._projections: dict[tuple[int, int], int] = {}
 
     def node(self, variable: int, low: int = FALSE, high: int = TRUE) -> int:
         """Test a variable that precedes all those in `low` and `high`."""
@@ -39,12 +40,13 @@ class Diagrams:
             return then
         if condition == FALSE:
             return otherwise
+        then = TRUE if then == condition else then
+        otherwise = FALSE if otherwise == condition else otherwise
         if then == TRUE and otherwise == FALSE:
             return condition
         result = self._choices.get((condition, then, otherwise))
         if result is None:
-            if len(self._choices) > MAX_DIAGRAM_OPERATIONS:
-                raise TooLargeError(f"needs over {MAX_DIAGRAM_OPERATIONS:,} diagram operations")
+            self._check_work()
             nodes = self.nodes
             top = min(nodes[condition][0], nodes[then][0], nodes[otherwise][0])
             c0, c1 = self.branches(condition, top)
@@ -67,6 +69,65 @@ class Diagrams:
 
     def either(self, f: int, g: int) -> int:
         return self.choose(f, TRUE, g)
+
+    def same(self, f: int, g: int) -> int:
+        return self.choose(f, g, self.negate(g))
+
+    def both_for_some(self, f: int, g: int, hidden: Container[int]) -> int:
+        """Whether some value of the hidden variables, always the same set, makes both true."""
+        if FALSE in (f, g) or f == g == TRUE:
+            return min(f, g)
+        result = self._projections.get((f, g))
+        if result is None:
+            self._check_work()
+            top = min(self.nodes[f][0], self.nodes[g][0])
+            (f0, f1), (g0, g1) = self.branches(f, top), self.branches(g, top)
+            low, high = self.both_for_some(f0, g0, hidden), self.both_for_some(f1, g1, hidden)
+            result = self.either(low, high) if top in hidden else self.node(top, low, high)
+            self._projections[f, g] = result
+        return result
+
+    def support(self, f: int) -> set[int]:
+        """The variables that it depends on."""
+        seen, waiting = {FALSE, TRUE}, [f]
+        while waiting:
+            if (node := waiting.pop()) not in seen:
+                seen.add(node)
+                waiting += self.nodes[node][1:]
+        return {self.nodes[node][0] for node in seen} - {_BOTTOM}
+
+    def at_least(self, bits: Sequence[int], least: int) -> int:
+        """Of a binary number, highest bit first. `least` must fit in as many bits."""
+        result = TRUE
+        for place, bit in enumerate(reversed(bits) if least > 0 else ()):
+            result = (self.both if least >> place & 1 else self.either)(bit, result)
+        return result
+
+    def incremented(self, bits: Sequence[int]) -> list[int]:
+        """The number plus one, unless it is the largest."""
+        carry, sums = TRUE, []
+        for bit in reversed(bits):
+            sums.append(self.choose(bit, self.negate(carry), carry))
+            carry = self.both(bit, carry)
+        return [self.either(bit, carry) for bit in reversed(sums)]
+
+    def decided(
+        self,
+        roots: Sequence[int],
+        nodes: Sequence[tuple[int, int, int]],
+        atoms: Sequence[int],
+        states: Sequence[int],
+    ) -> list[int]:
+        """An automaton's transitions, with these functions for its atoms and its states."""
+        # States go last, in reverse, so that a negative reference indexes them directly.
+        values = [FALSE] * len(nodes) + list(reversed(states))
+        for index, (atom, low, high) in enumerate(nodes):
+            values[index] = self.choose(atoms[atom], values[high], values[low])
+        return [values[root] for root in roots]
+
+    def _check_work(self) -> None:
+        if len(self._choices) + len(self._projections) > MAX_DIAGRAM_OPERATIONS:
+            raise TooLargeError(f"needs over {MAX_DIAGRAM_OPERATIONS:,} diagram operations")
 
 
 def reduce_pairwise(combine: Callable[[int, int], int], items: Sequence[int]) -> int:

@@ -58,7 +58,8 @@ def _checked(
     except TooLargeError as cause:
         raise FormulaError(
             f"The formula is too large: its automaton {cause}, and the limit is {MAX_STATES:,} "
-            "states. Each independent `F` and each `X` inside an `F` or `G` can double the count."
+            "states. Each independent `F` or `O`, and each step of delay inside an `F` or `G`, can "
+            "double the count. Independent deadlines and counts multiply it."
         ) from None
     return automaton
 

@@ -1,16 +1,20 @@
 """Syntax trees of temporal formulas."""
 
 import enum
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
+from jaxmarl_ltl.logic.automaton import Automaton
+from jaxmarl_ltl.logic.limits import MAX_BOUND
+
 T = TypeVar("T")
 
 
 class Op(enum.StrEnum):
-    """Node kinds. Each value is the printed spelling."""
+    """Node kinds. Each value is the printed spelling, less any bounds."""
 
     ATOM = "atom"
     TRUE = "true"
@@ -28,10 +32,27 @@ class Op(enum.StrEnum):
     OR = "|"
     IMPLIES = "->"
     IFF = "<->"
+    BOUNDED_EVENTUALLY = "F[]"
+    BOUNDED_ALWAYS = "G[]"
+    BOUNDED_UNTIL = "U[]"
+    YESTERDAY = "Y"
+    WEAK_YESTERDAY = "WY"
+    ONCE = "O"
+    HISTORICALLY = "H"
+    SINCE = "S"
+    COUNT = "count"
+    AUTOMATON = "automaton"
 
 
 FIXED_POINTS = frozenset({Op.EVENTUALLY, Op.ALWAYS, Op.RELEASE, Op.UNTIL, Op.WEAK_UNTIL})
-TEMPORAL = FIXED_POINTS | {Op.NEXT, Op.WEAK_NEXT, Op.LAST}
+BOUNDED = frozenset({Op.BOUNDED_EVENTUALLY, Op.BOUNDED_ALWAYS, Op.BOUNDED_UNTIL})
+PAST = frozenset({Op.YESTERDAY, Op.WEAK_YESTERDAY, Op.ONCE, Op.HISTORICALLY, Op.SINCE, Op.COUNT})
+EXTENSIONS = BOUNDED | PAST | {Op.AUTOMATON}  # of plain LTL
+TEMPORAL = FIXED_POINTS | {Op.NEXT, Op.WEAK_NEXT, Op.LAST} | EXTENSIONS
+
+ATOM_NAME = re.compile(r"[a-z][a-z0-9_]*")
+QUOTED = r'"(?:[^"\\]|\\.)*"'
+_RESERVED = {"true", "false", "last", "tt", "ff", "end"}
 
 LAST_IN_SAFETY = "A safety formula cannot use `last`: it is read over infinite words."
 
@@ -40,18 +61,21 @@ LAST_IN_SAFETY = "A safety formula cannot use `last`: it is read over infinite w
 class Formula:
     """An operator applied to operands, exactly as written. `str` gives text that parses back.
 
-    `&` and `|` take any number of operands. Formulas compare by their text, so that no
-    operation on a deep one recurses.
+    `&` and `|` take any number of operands. `bounds` are a window's first and last step, or the
+    least that a count must be. An `automaton` reads its operands as its atoms. Formulas compare by
+    their text, so that no operation on a deep one recurses.
     """
 
     op: Op = field(compare=False)
     operands: tuple["Formula", ...] = field(default=(), compare=False)
     name: str = field(default="", compare=False)
+    bounds: tuple[int, ...] = field(default=(), compare=False)
+    automaton: Automaton | None = field(default=None, compare=False)
     text: str = field(init=False)
     depth: int = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        parts = [f"({f.text})" if len(f.operands) > 1 else f.text for f in self.operands]
+        parts = [f"({f.text})" if _needs_parentheses(f, self) else f.text for f in self.operands]
         object.__setattr__(self, "text", _joined(self, parts))
         object.__setattr__(self, "depth", max((f.depth + 1 for f in self.operands), default=0))
 
@@ -66,7 +90,9 @@ class Formula:
 
         def combine(formula: Formula, texts: list[str]) -> str:
             parts = [
-                f"({text})" if len(f.operands) > 1 or (len(texts) > 1 and _is_open(f)) else text
+                f"({text})"
+                if _needs_parentheses(f, formula) or (texts[1:] and _is_open(f))
+                else text
                 for f, text in zip(formula.operands, texts, strict=True)
             ]
             return _joined(formula, parts)
@@ -77,6 +103,14 @@ class Formula:
     def atoms(self) -> tuple[str, ...]:
         """Atom names in order of first appearance."""
         return tuple(f.name for f in self.subformulas() if f.op is Op.ATOM)
+
+    @cached_property
+    def is_temporal(self) -> bool:
+        """Whether it speaks of any step but the present one."""
+        return any(f.op in TEMPORAL for f in self.subformulas())
+
+    def with_operands(self, *operands: "Formula") -> "Formula":
+        return Formula(self.op, operands, self.name, self.bounds, self.automaton)
 
     def subformulas(self) -> Iterator["Formula"]:
         """Each distinct subformula once, left to right, operands before their operator."""
@@ -99,17 +133,45 @@ class Formula:
         return values[self]
 
 
+def quoted(name: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", name) + '"'
+
+
+def unquoted(text: str) -> str:
+    return re.sub(r"\\(.)", r"\1", text[1:-1], flags=re.DOTALL)
+
+
+def spelled(atom: str) -> str:
+    """The atom as a formula has it: in quotes, if it needs them."""
+    return atom if ATOM_NAME.fullmatch(atom) and atom not in _RESERVED else quoted(atom)
+
+
 def _joined(formula: Formula, parts: list[str]) -> str:
-    op = formula.op
+    op = formula.op.value
+    if formula.automaton:
+        return f"{op}#{formula.automaton.digest}({', '.join(parts)})"
+    if formula.op is Op.COUNT:
+        least = formula.bounds[0]  # one more than was written, after `>`
+        return f"{op}({parts[0]}) " + (f">= {least}" if least <= MAX_BOUND else f"> {least - 1}")
+    if formula.bounds:
+        first, last = formula.bounds
+        is_next = formula.op is Op.BOUNDED_EVENTUALLY and first == last
+        op = f"X[{first}]" if is_next else f"{op[0]}[{first},{last}]"
     if not parts:
-        return formula.name if op is Op.ATOM else op.value
+        return spelled(formula.name) if formula.op is Op.ATOM else op
     if len(parts) == 1:
-        return f"!{parts[0]}" if op is Op.NOT else f"{op} {parts[0]}"
+        return f"!{parts[0]}" if formula.op is Op.NOT else f"{op} {parts[0]}"
     return f" {op} ".join(parts)
+
+
+def _needs_parentheses(operand: Formula, formula: Formula) -> bool:
+    if formula.op is Op.COUNT or operand.automaton:  # each has its own
+        return False
+    return len(operand.operands) > 1 or (operand.op is Op.COUNT and formula.op is Op.NOT)
 
 
 def _is_open(formula: Formula) -> bool:
     """Whether it begins with a temporal prefix, which PRISM extends as far as it can."""
     while formula.op is Op.NOT:
         formula = formula.operands[0]
-    return len(formula.operands) == 1
+    return len(formula.operands) == 1 and formula.op not in (Op.COUNT, Op.AUTOMATON)

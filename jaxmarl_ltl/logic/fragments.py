@@ -3,7 +3,7 @@
 import textwrap
 
 from jaxmarl_ltl.errors import FormulaError
-from jaxmarl_ltl.logic.formula import FIXED_POINTS, TEMPORAL, Formula, Op
+from jaxmarl_ltl.logic.formula import BOUNDED, EXTENSIONS, FIXED_POINTS, PAST, Formula, Op
 from jaxmarl_ltl.logic.limits import MAX_TEXT_BYTES
 
 Both = tuple[Formula | None, Formula | None]
@@ -12,15 +12,27 @@ Both = tuple[Formula | None, Formula | None]
 def cosafe_forms(formula: Formula) -> Both:
     """The formula and its negation, each in the syntactic co-safe fragment or else None.
 
-    That fragment has atoms and their negations, `&`, `|`, `X`, `F` and `U`. An infinite trace
-    satisfies such a formula exactly if one of its prefixes does. A safety formula is one whose
-    negation is co-safe. With no last step, `X` and `WX` are the same and `last` has no meaning.
+    That fragment has atoms and their negations, `&`, `|`, `X`, `F`, `U`, and bounded and past
+    operators. An infinite trace satisfies such a formula exactly if one of its prefixes does. A
+    safety formula is one whose negation is co-safe. With no last step, `X` and `WX` are the same
+    and `last` has no meaning.
     """
     return formula.fold(_forms)
 
 
 def _forms(formula: Formula, operands: list[Both]) -> Both:
     plain, negated = [p for p, _ in operands], [n for _, n in operands]
+    if automaton := formula.automaton:
+        open_verdicts = {
+            x for x, sink in zip(automaton.accepting, automaton.sinks, strict=True) if not sink
+        }
+        negation = _build(Op.NOT, formula)
+        return (
+            None if True in open_verdicts else formula,
+            None if False in open_verdicts else negation,
+        )
+    if formula.op in BOUNDED | PAST:
+        return _local_forms(formula, plain, negated)
     match formula.op:
         case Op.ATOM | Op.TRUE | Op.FALSE:
             return formula, _build(Op.NOT, formula)
@@ -33,7 +45,7 @@ def _forms(formula: Formula, operands: list[Both]) -> Both:
         case Op.IMPLIES:
             return _build(Op.OR, negated[0], plain[1]), _build(Op.AND, plain[0], negated[1])
         case Op.IFF:
-            if not any(f.op in TEMPORAL for f in formula.subformulas()):  # expanding doubles it
+            if not formula.is_temporal:  # expanding doubles it
                 return formula, _build(Op.NOT, formula)
             same = _build(Op.AND, *plain), _build(Op.AND, *negated)
             mixed = _build(Op.AND, plain[0], negated[1]), _build(Op.AND, negated[0], plain[1])
@@ -51,13 +63,28 @@ def _forms(formula: Formula, operands: list[Both]) -> Both:
     return None, None
 
 
-def _build(op: Op, *operands: Formula | None) -> Formula | None:
+def _local_forms(
+    formula: Formula, plain: list[Formula | None], negated: list[Formula | None]
+) -> Both:
+    """Of an operator that looks at finitely many steps, and holds more if its operands do."""
+    op, bounds = formula.op, formula.bounds
+    holds = _build(op, *plain, bounds=bounds)
+    fails = _build(Op.NOT, _build(op, *(_build(Op.NOT, n) for n in negated), bounds=bounds))
+    if op in PAST:
+        return holds, fails
+    is_over = Formula(Op.BOUNDED_EVENTUALLY, (Formula(Op.TRUE),), bounds=(bounds[1],) * 2)
+    if op is Op.BOUNDED_ALWAYS:
+        return _build(Op.AND, holds, is_over), fails
+    return holds, _build(Op.AND, fails, is_over)
+
+
+def _build(op: Op, *operands: Formula | None, bounds: tuple[int, ...] = ()) -> Formula | None:
     present = tuple(operand for operand in operands if operand is not None)
     if len(present) < len(operands):
         return None
     if sum(len(operand.text) for operand in present) > 10 * MAX_TEXT_BYTES:
         raise FormulaError("The formula grows too large once its negations are pushed inwards.")
-    return Formula(op, present)
+    return Formula(op, present, bounds=bounds)
 
 
 def open_promises(formula: Formula) -> list[Formula]:
@@ -74,7 +101,8 @@ def open_promises(formula: Formula) -> list[Formula]:
         if entry in seen:
             continue
         seen.add(entry)
-        if part.op in FIXED_POINTS and (part.op in (Op.EVENTUALLY, Op.UNTIL)) != negated:
+        lasts = part.op in FIXED_POINTS or part.op is Op.AUTOMATON
+        if lasts and (part.op in (Op.EVENTUALLY, Op.UNTIL)) != negated:
             promises.append(Formula(Op.NOT, (part,)) if negated else part)
         for position, operand in reversed(list(enumerate(part.operands))):
             flips = part.op is Op.NOT or (part.op is Op.IMPLIES and position == 0)
@@ -95,15 +123,18 @@ def not_safety_error(formula: Formula, *, proven: bool) -> FormulaError:
     if others:
         more = " and others" if len(others) > 3 else ""
         reason += f" (likewise {', '.join(map(_quote, others[:3]))}{more})"
-    remedy = "Give it a deadline, as in `p | X p | X X p` for `F p`"
+    remedy = "Give it a deadline, as in `F[0,10] p` for `F p`"
     if first.op is Op.UNTIL:
         weak = Formula(Op.WEAK_UNTIL, first.operands)
-        remedy = f"Write {_quote(weak)} if waiting for ever is safe, or bound the wait with `X`"
+        remedy = f"Write {_quote(weak)} if waiting for ever is safe, or bound it: `p U[0,10] q`"
     if proven:
         return FormulaError(f"Not a safety formula: {reason}. {remedy}.")
+    refusal = f"Not in the syntactic safety fragment: {reason}. {remedy}."
+    if any(part.op in EXTENSIONS for part in formula.subformulas()):  # Spot cannot tell either
+        return FormulaError(refusal)
     return FormulaError(
-        f"Not in the syntactic safety fragment: {reason}. {remedy}. Only that fragment can be "
-        "checked here; other formulas need Spot, and must fit its work limit."
+        f"{refusal} Only that fragment can be checked here; other formulas need Spot, and must fit "
+        "its work limit."
     )
 
 

@@ -8,14 +8,9 @@ from jaxmarl_ltl.logic.automaton import Automaton, Node
 
 
 def minimise(automaton: Automaton) -> Automaton:
-    """Merge equivalent states by Moore's refinement, then number the result canonically."""
-    classes = _number(automaton.accepting)
-    while True:
-        roots, nodes = _relabel(automaton, classes)
-        refined = _number(zip(classes, roots, strict=True))
-        if refined == classes:
-            break
-        classes = refined
+    """Merge equivalent states, then number the result canonically."""
+    classes = _number(_equivalence(automaton))
+    roots, nodes = _relabel(automaton, classes)
     member = {group: state for state, group in enumerate(classes)}.values()
     return _renumber(
         Automaton(
@@ -46,6 +41,47 @@ def reject_early(monitor: Automaton) -> Automaton:
                 stack.append(source)
     accepting = tuple(~state not in doomed for state in range(monitor.num_states))
     return dataclasses.replace(monitor, accepting=accepting)
+
+
+def _equivalence(automaton: Automaton) -> list[int]:
+    """Each state's class. As in Hopcroft's algorithm, the largest part of a class that splits keeps
+    its number, and only what leads to the others is looked at again."""
+    roots, nodes, readers = automaton.roots, automaton.nodes, defaultdict(list)
+    for state, root in enumerate(roots):
+        readers[root].append(~state)
+    for index, (_, low, high) in enumerate(nodes):
+        readers[low].append(index)
+        readers[high].append(index)
+
+    # By reference, as in `_relabel`: a state's class, or a decision's number among reduced ones.
+    meaning = [0] * len(nodes) + [~int(accepting) for accepting in reversed(automaton.accepting)]
+    reduced: dict[Node, int] = {}
+    moved = [~state for state in range(automaton.num_states)]
+    members = [{state for state in moved if meaning[state] == ~verdict} for verdict in (0, 1)]
+    while moved:
+        stale: set[int] = set()
+        while moved:
+            found = set(readers[moved.pop()]) - stale
+            stale |= found
+            moved += (reference for reference in found if reference >= 0)
+        for index in sorted(reference for reference in stale if reference >= 0):
+            atom, low, high = nodes[index]
+            low, high = meaning[low], meaning[high]
+            meaning[index] = (
+                low if low == high else reduced.setdefault((atom, low, high), len(reduced))
+            )
+        splits: dict[int, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+        for state in (reference for reference in stale if reference < 0):
+            splits[~meaning[state]][meaning[roots[~state]]].add(state)
+        for group, parts in splits.items():
+            members[group].difference_update(*parts.values())
+            *smaller, members[group] = sorted([members[group], *parts.values()], key=len)
+            for part in filter(None, smaller):
+                for state in part:
+                    meaning[state] = ~len(members)
+                members.append(part)
+                moved += part
+    return [meaning[~state] for state in range(automaton.num_states)]
 
 
 def _number(signatures: Iterable[Hashable]) -> list[int]:

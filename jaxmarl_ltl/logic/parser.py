@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from jaxmarl_ltl.errors import FormulaError, suggest
-from jaxmarl_ltl.logic.formula import Formula, Op
-from jaxmarl_ltl.logic.limits import MAX_ATOMS, MAX_NESTING, MAX_TEXT_BYTES
+from jaxmarl_ltl.logic import given
+from jaxmarl_ltl.logic.formula import ATOM_NAME, QUOTED, Formula, Op, spelled, unquoted
+from jaxmarl_ltl.logic.limits import MAX_ATOMS, MAX_BOUND, MAX_NESTING, MAX_TEXT_BYTES
 
 _SPELLINGS = {
     Op.TRUE: "true True TRUE ⊤ 1",
@@ -20,6 +21,11 @@ _SPELLINGS = {
     Op.RELEASE: "R",
     Op.UNTIL: "U",
     Op.WEAK_UNTIL: "W",
+    Op.YESTERDAY: "Y",
+    Op.WEAK_YESTERDAY: "WY",
+    Op.ONCE: "O",
+    Op.HISTORICALLY: "H",
+    Op.SINCE: "S",
     Op.AND: "& && ∧",
     Op.OR: "| || ∨",
     Op.IMPLIES: "-> => →",
@@ -37,6 +43,10 @@ _IN_WORDS = {
     "always": "G",
     "release": "R",
     "until": "U",
+    "yesterday": "Y",
+    "once": "O",
+    "historically": "H",
+    "since": "S",
     "and": "&",
     "or": "|",
     "implies": "->",
@@ -44,10 +54,11 @@ _IN_WORDS = {
 
 _CONSTANTS = {Op.TRUE, Op.FALSE, Op.LAST}
 _PREFIXES = {Op.NOT, Op.NEXT, Op.WEAK_NEXT, Op.EVENTUALLY, Op.ALWAYS}
+_PREFIXES |= {Op.YESTERDAY, Op.WEAK_YESTERDAY, Op.ONCE, Op.HISTORICALLY}
 # Higher binds tighter. `&` and `|` form flat chains; the others group to the right.
 _INFIXES: dict[str, float] = {
     Op.RELEASE: 7,
-    **dict.fromkeys([Op.UNTIL, Op.WEAK_UNTIL, _STRONG_RELEASE], 6),
+    **dict.fromkeys([Op.UNTIL, Op.WEAK_UNTIL, _STRONG_RELEASE, Op.SINCE], 6),
     Op.AND: 5,
     _XOR: 4,
     Op.OR: 3,
@@ -67,12 +78,28 @@ _OTHER_TOOLS: Mapping[str, Precedence] = {
 }
 
 _SYMBOLS = sorted((text for text in _OPERATORS if not text.isalnum()), key=len, reverse=True)
-_PREFIX_LETTER = r"X\[!\]|WX|[XFG]"
+_PREFIX_LETTER = r"X\[!\]|W[XY]|[XFGYOH]"
 _TOKEN = re.compile(
     rf"(?P<prefixes>(?:X\[!\])+|(?:{_PREFIX_LETTER})+(?!\w))"
+    rf"|(?P<count>count\s*\()|{given.NAME}|{QUOTED}"
     rf"|{'|'.join(map(re.escape, _SYMBOLS))}|\w+|\S"
 )
-ATOM_NAME = re.compile(r"[a-z][a-z0-9_]*")
+_ARGUMENTS = re.compile(rf"\((?:{QUOTED}|[\w\s,])*\)")
+_BOUND_BEGINS = re.compile(r"\s*(?:\[(?!\])|[<>≤≥](?![>]|=>|->))")
+_STEPS = re.compile(r"\s*\[\s*([0-9]+)\s*\]")
+_WINDOW = re.compile(
+    r"\s*(?:\[\s*([0-9]+)\s*(?:,|:|\.\.)\s*([0-9]+)\s*\]|(?:<=|≤)\s*([0-9]+)\b(?!\.))"
+)
+_COMPARISON = re.compile(r"\s*([<>=]=|[<>=≤≥])\s*([0-9]+)\b(?!\.)")
+_WITH_BOUNDS: Mapping[str, Op] = {
+    Op.NEXT: Op.BOUNDED_EVENTUALLY,
+    Op.WEAK_NEXT: Op.BOUNDED_ALWAYS,
+    Op.EVENTUALLY: Op.BOUNDED_EVENTUALLY,
+    Op.ALWAYS: Op.BOUNDED_ALWAYS,
+    Op.UNTIL: Op.BOUNDED_UNTIL,
+}
+_DEADLINE = "For 'p within 10 steps', write 'F[0,10] p'."
+_PLACEHOLDERS = "The placeholders are '{agent}' and '{other}', and only games fill them in."
 _END = (
     "Tools disagree on 'end': it is the last step in some, for which write 'last', and the place "
     "after that in others, so that 'WX end' is 'last' and 'end' itself 'false'."
@@ -90,7 +117,7 @@ def parse_formula(text: str, atoms: Sequence[str] | None = None) -> Formula:
     if size > MAX_TEXT_BYTES:
         raise FormulaError(f"The formula has {size:,} bytes; the limit is {MAX_TEXT_BYTES:,}.")
     formula = _Parser(text, atoms).parse()
-    if atoms is None and "end" in formula.atoms:
+    if atoms is None and "end" in re.findall(rf"{QUOTED}|\w+", text):
         raise FormulaError(f"{_END} If it is an atom of yours, name the atoms.")
     check_grouping(text, atoms, "Spot")
     return formula
@@ -108,7 +135,10 @@ def check_grouping(text: str, atoms: Sequence[str] | None, tool: str) -> None:
 
 def reread(text: str, atoms: Sequence[str] | None = None) -> Formula:
     """A formula that has been accepted before, and may come from a stored file."""
-    return _Parser(text, atoms if atoms is not None else re.findall(r"\w+", text)).parse()
+    if atoms is None:
+        words = re.findall(rf"{QUOTED}|\w+", text)
+        atoms = [unquoted(word) if word.startswith('"') else word for word in words]
+    return _Parser(text, atoms).parse()
 
 
 @dataclass
@@ -118,6 +148,8 @@ class _Pending:
     op: str | None
     position: int
     arity: int = 1
+    bounds: tuple[int, ...] = ()
+    counts: bool = False  # the parenthesis is that of `count(`
 
 
 class _Parser:
@@ -128,11 +160,12 @@ class _Parser:
     ) -> None:
         self.text, self.precedence = text, precedence
         self.valid_atoms = valid_atoms
-        self.in_spots_convention = "X[!]" in text  # where a plain X is weak
+        self.in_spots_convention = "X[!]" in re.sub(QUOTED, "", text)  # where a plain X is weak
         self.seen_atoms: set[str] = set()
         self.operands: list[Formula] = []
         self.pending: list[_Pending] = []
         self.open_parentheses = 0
+        self.cursor = 0  # what belongs to a token, such as its bounds, is read from here
 
     def parse(self) -> Formula:
         wants_operand = True
@@ -147,12 +180,20 @@ class _Parser:
         return self.operands[0]
 
     def _tokens(self) -> Iterator[tuple[str, int]]:
-        for match in _TOKEN.finditer(self.text):
+        while match := _TOKEN.search(self.text, self.cursor):
             if match["prefixes"]:  # `GF a` is two operators, while `GOAL` is one word
                 for letter in re.finditer(_PREFIX_LETTER, match[0]):
+                    self.cursor = match.start() + letter.end()
                     yield letter[0], match.start() + letter.start()
             else:
-                yield match[0], match.start()
+                self.cursor = match.end()
+                yield "count(" if match["count"] else match[0], match.start()
+
+    def _take(self, pattern: re.Pattern[str], cause: str, hint: str = "") -> re.Match[str]:
+        if not (match := pattern.match(self.text, self.cursor)):
+            raise self._error(cause, self.cursor, hint)
+        self.cursor = match.end()
+        return match
 
     def _read_operand(self, token: str, position: int) -> bool:
         """Take a token at the start of an operand. Returns whether one is still wanted."""
@@ -161,14 +202,18 @@ class _Parser:
             op = _UNLESS_ATOMS[token]
         if token == "X" and self.in_spots_convention:
             op = Op.WEAK_NEXT
-        if token == "(":
+        if token in ("(", "count("):
             self.open_parentheses += 1
             self._check_nesting(self.open_parentheses, position)
-        if token == "(" or op in _PREFIXES:
-            self.pending.append(_Pending(op, position))
+            self.pending.append(_Pending(None, position, counts=token != "("))
+            return True
+        if op in _PREFIXES:
+            self.pending.append(_Pending(op, position, bounds=self._bounds(op)))
             return True
         if op in _CONSTANTS:
             self.operands.append(Formula(op))
+        elif name := re.fullmatch(given.NAME, token):
+            self.operands.append(self._automaton(name["digest"], position))
         elif op is None and token != ")":
             self.operands.append(self._atom(token, position))
         else:
@@ -181,31 +226,86 @@ class _Parser:
             self._apply_above(-1)
             if not self.pending:
                 raise self._error("Unmatched ')'", position)
-            self.pending.pop()
+            if self.pending.pop().counts:
+                self.operands.append(self._checked(self._count(self.operands.pop()), position))
             self.open_parentheses -= 1
             return False
         op = _OPERATORS.get(token) or _DERIVED.get(token, "")
         if op not in _INFIXES:
             hint = _operator_hint(token) or _operator_hint(self.operands[-1].name)
+            hint = hint or _DEADLINE * (token == "within")
+            hint = hint or _PLACEHOLDERS * self.operands[-1].name.endswith("_other")
             hint = hint or f"Operators between operands are {' '.join(_INFIXES)}."
             raise self._error(f"Expected an operator but found '{token}'", position, hint)
         self._apply_above(self.precedence[op])
         if op in (Op.AND, Op.OR) and self.pending and self.pending[-1].op is op:
             self.pending[-1].arity += 1
         else:
-            self.pending.append(_Pending(op, position, arity=2))
+            self.pending.append(_Pending(op, position, 2, self._bounds(op)))
         return True
+
+    def _bounds(self, op: str) -> tuple[int, ...]:
+        """The window that follows an operator, if any."""
+        position = self.cursor
+        if not _BOUND_BEGINS.match(self.text, position):
+            return ()
+        if op not in _WITH_BOUNDS:
+            raise self._error(f"'{op}' takes no bounds", position, "Only X, F, G and U do.")
+        if op in (Op.NEXT, Op.WEAK_NEXT):
+            steps = self._take(_STEPS, "Cannot read the number of steps", f"Write '{op}[3]'.")[1]
+            return (self._number(steps, position),) * 2
+        hint = f"Write whole numbers of steps, as in '{op}[2,10]' or '{op}<=10'."
+        window = self._take(_WINDOW, "Cannot read the bounds", hint)
+        first, last = (
+            self._number(x, position) for x in (window[1] or "0", window[2] or window[3])
+        )
+        if first > last:
+            raise self._error("The window ends before it begins", position)
+        return first, last
+
+    def _count(self, counted: Formula) -> Formula:
+        """Every comparison is written out in terms of `>=`."""
+        position, hint = self.cursor, "Write 'count(p) >= 3', or use >, <=, < or ==."
+        sign, digits = self._take(_COMPARISON, "A count needs a comparison", hint).groups()
+        number = self._number(digits, position)
+        reached, passed = (Formula(Op.COUNT, (counted,), bounds=(number + i,)) for i in (0, 1))
+        if sign in ("==", "="):
+            return Formula(Op.AND, (reached, Formula(Op.NOT, (passed,))))
+        least = reached if sign in (">=", "≥", "<") else passed
+        return least if sign[0] in ">≥" else Formula(Op.NOT, (least,))
+
+    def _number(self, digits: str, position: int) -> int:
+        if len(digits) > 20 or int(digits) > MAX_BOUND:
+            raise self._error(f"A bound or a count passes the limit of {MAX_BOUND:,}", position)
+        return int(digits)
+
+    def _automaton(self, digest: str, position: int) -> Formula:
+        automaton = given.named(digest)
+        names = re.findall(rf"{QUOTED}|\w+", self._take(_ARGUMENTS, "Expected a list of atoms")[0])
+        if len(names) != len(automaton.atoms):
+            raise self._error(f"The automaton reads {len(automaton.atoms)} atoms", position)
+        atoms = tuple(self._atom(name, position) for name in names)
+        return Formula(Op.AUTOMATON, atoms, automaton=automaton)
 
     def _apply_above(self, precedence: float) -> None:
         """Build every pending operator that binds tighter, back to the open parenthesis."""
         while self.pending and (op := self.pending[-1].op) and self.precedence[op] > precedence:
             top = self.pending.pop()
-            formula = _built(op, tuple(self.operands[-top.arity :]))
-            self._check_nesting(formula.depth, top.position)
-            self.operands[-top.arity :] = [formula]
+            formula = _built(op, tuple(self.operands[-top.arity :]), top.bounds)
+            self.operands[-top.arity :] = [self._checked(formula, top.position)]
+
+    def _checked(self, formula: Formula, position: int) -> Formula:
+        self._check_nesting(formula.depth, position)
+        if len(formula.text) > 10 * MAX_TEXT_BYTES:  # each `==` doubles it
+            raise self._error(
+                "The formula grows too large once its counts are written out", position
+            )
+        return formula
 
     def _atom(self, name: str, position: int) -> Formula:
-        if not ATOM_NAME.fullmatch(name):
+        if len(name) > 2 and name.startswith('"'):
+            name = unquoted(name)
+        elif not ATOM_NAME.fullmatch(name):
             raise self._error(f"Cannot read '{name}'", position, self._atom_hint(name))
         if self.valid_atoms is not None and name not in self.valid_atoms:
             raise self._error(f"Unknown atom '{name}'", position, self._atom_hint(name))
@@ -220,14 +320,16 @@ class _Parser:
         if word == "end":
             return _END
         if word == "{":
-            return "Did you mean '{agent}'? It is the only placeholder, and only games fill it in."
-        if self.valid_atoms is not None and re.match(r"\w", word):
-            return suggest(word, self.valid_atoms)
-        if glued := re.fullmatch(rf"(WX|[XFG])({ATOM_NAME.pattern})", word):
+            return _PLACEHOLDERS
+        if word in ('"', '""', "'", "“"):
+            return 'A quoted atom is a name between two double quotes, as in "Door open".'
+        if self.valid_atoms is not None and (re.match(r"\w", word) or len(word) > 1):
+            return suggest(word, map(spelled, self.valid_atoms))
+        if glued := re.fullmatch(rf"({_PREFIX_LETTER})({ATOM_NAME.pattern})", word):
             return f"Did you mean '{word.lower()}' or '{glued[1]} {glued[2]}'?"
         if ATOM_NAME.fullmatch(word.lower()):
             return f"Atoms are in lower case. Did you mean '{word.lower()}'?"
-        return f"Atoms match {ATOM_NAME.pattern}."
+        return f"Atoms match {ATOM_NAME.pattern}, or are in double quotes."
 
     def _check_nesting(self, depth: int, position: int) -> None:
         if depth > MAX_NESTING:
@@ -240,7 +342,9 @@ class _Parser:
         return FormulaError(f"{headline}\n  {excerpt}\n  {' ' * (position - start)}^")
 
 
-def _built(op: str, operands: tuple[Formula, ...]) -> Formula:
+def _built(op: str, operands: tuple[Formula, ...], bounds: tuple[int, ...]) -> Formula:
+    if bounds:
+        return Formula(_WITH_BOUNDS[op], operands, bounds=bounds)
     if op == _XOR:
         return Formula(Op.NOT, (Formula(Op.IFF, operands),))
     if op == _STRONG_RELEASE:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from jaxmarl_ltl.errors import FormulaError
 from jaxmarl_ltl.logic.automaton import Automaton
 from jaxmarl_ltl.logic.bdd import FALSE, TRUE, Diagrams
+from jaxmarl_ltl.logic.determinise import FINITE_WORDS
+from jaxmarl_ltl.logic.formula import quoted, spelled
 from jaxmarl_ltl.logic.limits import TooLargeError
 
 MAX_PRINTED_TERMS = 50_000
@@ -43,21 +45,22 @@ def edges(automaton: Automaton) -> list[Edge]:
 
 def to_hoa(automaton: Automaton, name: str) -> str:
     """The Hanoi Omega-Automata format. It has no finite words, so Büchi marks stand for
-    accepting states."""
-    atoms = [f'"{atom}"' for atom in automaton.atoms]
+    accepting states, and a property says so."""
+    atoms = list(map(quoted, automaton.atoms))
     indices = [str(i) for i in range(len(atoms))]
     blocks = [[f"State: {q}{' {0}' if ok else ''}"] for q, ok in enumerate(automaton.accepting)]
     for edge in edges(automaton):
         blocks[edge.source].append(f"[{edge.guard(indices, true='t')}] {edge.target}")
     header = [
         "HOA: v1",
-        f'name: "{name}"',
+        f"name: {quoted(name)}",
         f"States: {automaton.num_states}",
         "Start: 0",
         " ".join(["AP:", str(len(atoms)), *atoms]),
         "acc-name: Buchi",
         "Acceptance: 1 Inf(0)",
         "properties: trans-labels explicit-labels state-acc complete deterministic",
+        f"properties: {FINITE_WORDS}",
     ]
     return "\n".join([*header, "--BODY--", *(line for b in blocks for line in b), "--END--"])
 
@@ -68,7 +71,8 @@ def to_dot(automaton: Automaton) -> str:
     for state, accepting in enumerate(automaton.accepting):
         lines.append(f"{state} [shape={'doublecircle' if accepting else 'circle'}]")
     for edge in edges(automaton):
-        lines.append(f'{edge.source} -> {edge.target} [label="{edge.guard(automaton.atoms)}"]')
+        label = quoted(edge.guard(list(map(spelled, automaton.atoms))))
+        lines.append(f"{edge.source} -> {edge.target} [label={label}]")
     return "\n  ".join(["digraph {", *lines]) + "\n}"
 
 

@@ -1,24 +1,14 @@
 """What a formula means on a finite trace, with no automaton involved."""
 
-from collections.abc import Collection, Iterable, Mapping
+import itertools
+from collections.abc import Iterable
 
-from jaxmarl_ltl.errors import UserError
-from jaxmarl_ltl.logic.formula import Formula, Op
+from jaxmarl_ltl.logic.automaton import Automaton
+from jaxmarl_ltl.logic.formula import PAST, Formula, Op
+from jaxmarl_ltl.logic.letters import Letter, true_atoms
 from jaxmarl_ltl.logic.parser import parse_formula
 
-Letter = Collection[str] | Mapping[str, bool]
-"""One step of a trace: the atoms that are true, or a truth value for each atom."""
-
-
-def true_atoms(letter: Letter) -> frozenset[str]:
-    """The atoms that a letter makes true."""
-    if isinstance(letter, Mapping):
-        return frozenset(atom for atom, value in letter.items() if value)
-    if isinstance(letter, str) or not all(isinstance(atom, str) for atom in letter):
-        raise UserError(
-            f"A step of a trace is a set of atom names such as {{'a'}}, not {letter!r}."
-        )
-    return frozenset(letter)
+_STRONG = {Op.NEXT, Op.EVENTUALLY, Op.UNTIL, Op.LAST, Op.BOUNDED_EVENTUALLY, Op.BOUNDED_UNTIL}
 
 
 def holds(formula: Formula | str, trace: Iterable[Letter]) -> bool:
@@ -35,6 +25,10 @@ def _truth_by_position(
     formula: Formula, operands: list[list[bool]], letters: list[frozenset[str]]
 ) -> list[bool]:
     length = len(letters)
+    if formula.op in PAST:
+        return past_by_position(formula, operands)
+    if formula.automaton:
+        return _accepted(formula.automaton, operands, length)
     match formula.op, operands:
         case Op.ATOM, _:
             return [formula.name in letter for letter in letters]
@@ -62,7 +56,63 @@ def _truth_by_position(
             return _until(p, q, at_end=formula.op is Op.WEAK_UNTIL)
         case Op.RELEASE, [p, q]:
             return _until(q, [a and b for a, b in zip(p, q, strict=True)], at_end=True)
+        case Op.BOUNDED_EVENTUALLY, [p]:
+            return _until_within([True] * length, p, *formula.bounds)
+        case Op.BOUNDED_ALWAYS, [p]:
+            fails = _until_within([True] * length, [not value for value in p], *formula.bounds)
+            return [not value for value in fails]
+        case Op.BOUNDED_UNTIL, [p, q]:
+            return _until_within(p, q, *formula.bounds)
     raise AssertionError(f"malformed formula {formula}")
+
+
+def past_by_position(formula: Formula, operands: list[list[bool]]) -> list[bool]:
+    """Where a past operator holds, given where its operands do."""
+    match formula.op, operands:
+        case Op.YESTERDAY | Op.WEAK_YESTERDAY, [p]:
+            return [formula.op is Op.WEAK_YESTERDAY, *p][:-1]
+        case Op.ONCE, [p]:
+            return list(itertools.accumulate(p, max))
+        case Op.HISTORICALLY, [p]:
+            return list(itertools.accumulate(p, min))
+        case Op.SINCE, [p, q]:
+            return _until(p[::-1], q[::-1], at_end=False)[::-1]
+        case Op.COUNT, [p]:
+            return [count >= formula.bounds[0] for count in itertools.accumulate(p)]
+    raise AssertionError(f"malformed formula {formula}")
+
+
+def _until_within(keep: list[bool], goal: list[bool], first: int, last: int) -> list[bool]:
+    length, breaks, goals = len(keep), _next_place(keep, False), _next_place(goal, True)
+    return [
+        i + first < length and goals[i + first] <= min(i + last, breaks[i], length - 1)
+        for i in range(length)
+    ]
+
+
+def _next_place(values: list[bool], sought: bool) -> list[int]:
+    """From each position, the first with that value, or else the length."""
+    places = [i if value == sought else len(values) for i, value in enumerate(values)]
+    return list(itertools.accumulate(reversed(places), min))[::-1]
+
+
+def _accepted(automaton: Automaton, operands: list[list[bool]], length: int) -> list[bool]:
+    """Whether it accepts the trace from each position on. Runs that meet go on as one."""
+    starts_in: dict[int, int] = {}  # by state, a bit for each position
+    for i in range(length):
+        letter = {atom: values[i] for atom, values in zip(automaton.atoms, operands, strict=True)}
+        starts_in = advanced(automaton, starts_in | {0: starts_in.get(0, 0) | 1 << i}, letter)
+    accepted = sum(starts for state, starts in starts_in.items() if automaton.accepting[state])
+    return [bool(accepted >> i & 1) for i in range(length)]
+
+
+def advanced(automaton: Automaton, runs: dict[int, int], letter: Letter) -> dict[int, int]:
+    """Several runs after one more letter. Each is a bit, in the entry of its state."""
+    after: dict[int, int] = {}
+    for state, bits in runs.items():
+        target = automaton.step(state, letter)
+        after[target] = after.get(target, 0) | bits
+    return after
 
 
 def _until(keep: list[bool], goal: list[bool], *, at_end: bool) -> list[bool]:
@@ -78,7 +128,8 @@ def holds_on_empty_trace(formula: Formula) -> bool:
     """The verdict before any step, which follows flloat's convention.
 
     With negations pushed inwards, `G`, `R`, `W`, `WX` and `!last` hold; `F`, `U`, `X`, `last`,
-    `true`, atoms and negated atoms do not.
+    `true`, atoms and negated atoms do not. Bounds change nothing, and a past operator or a count is
+    as an atom.
     """
     return formula.fold(_empty_verdicts)[0]
 
@@ -86,9 +137,11 @@ def holds_on_empty_trace(formula: Formula) -> bool:
 def _empty_verdicts(formula: Formula, operands: list[tuple[bool, bool]]) -> tuple[bool, bool]:
     """The verdicts of a formula and of its negation. Both can be false."""
     plain, negated = [p for p, _ in operands], [n for _, n in operands]
+    if formula.automaton:
+        return formula.automaton.accepting[0], not formula.automaton.accepting[0]
+    if formula.op in (Op.ATOM, Op.TRUE, Op.FALSE, *PAST):
+        return False, False
     match formula.op:
-        case Op.ATOM | Op.TRUE | Op.FALSE:
-            return False, False
         case Op.NOT:
             return negated[0], plain[0]
         case Op.AND:
@@ -99,5 +152,4 @@ def _empty_verdicts(formula: Formula, operands: list[tuple[bool, bool]]) -> tupl
             return negated[0] or plain[1], plain[0] and negated[1]
         case Op.IFF:
             return all(plain) or all(negated), any(plain) and any(negated)
-    strong = formula.op in (Op.NEXT, Op.EVENTUALLY, Op.UNTIL, Op.LAST)
-    return not strong, strong
+    return formula.op not in _STRONG, formula.op in _STRONG

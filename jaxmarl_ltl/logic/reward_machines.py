@@ -1,0 +1,194 @@
+"""Reward machines, and their product with a formula's automaton."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from jaxmarl_ltl._core.settings import convert
+from jaxmarl_ltl.errors import FormulaError, UserError, located, resolve_name, suggest
+from jaxmarl_ltl.logic.automaton import Automaton
+from jaxmarl_ltl.logic.bdd import FALSE, TRUE, Diagrams
+from jaxmarl_ltl.logic.compiler import compile_formula
+from jaxmarl_ltl.logic.exploration import explore
+from jaxmarl_ltl.logic.formula import spelled
+from jaxmarl_ltl.logic.limits import MAX_REWARD, MAX_STATES, TooLargeError
+from jaxmarl_ltl.logic.parser import parse_formula
+from jaxmarl_ltl.logic.printing import edges as edges_of
+
+_KEYS = ("from", "when", "to", "reward")
+
+
+class RewardEdge(NamedTuple):
+    source: str
+    when: str
+    target: str
+    reward: float
+
+
+@dataclass(frozen=True)
+class RewardMachine:
+    """An automaton with rewards on its edges, to give as `reward_machine`.
+
+    An edge is `(from, when, to, reward)`, or a dictionary with those keys. `when` is a condition on
+    one step's atoms, and may be a template. Each step takes the first edge from the present state
+    whose condition holds. If none does, the machine stays and pays 0. It starts in `start`, or
+    else where the first edge does.
+    """
+
+    edges: Sequence[Any]
+    start: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.edges, list | tuple) or not self.edges:
+            raise UserError(f"A reward machine needs a list of 'edges', each {list(_KEYS)}.")
+        edges = []
+        for number, edge in enumerate(self.edges, 1):
+            with located(f"Edge {number} of the reward machine"):
+                edges.append(_edge(edge))
+        start = edges[0].source if self.start is None else _state_name("start", self.start)
+        sources, entered = (
+            {x.source for x in edges},
+            {x.target for x in edges if x.target != x.source},
+        )
+        if start not in sources:
+            raise UserError(
+                f"No edge leaves the start, '{start}'. {suggest(start, sorted(sources))}"
+            )
+        for state in sorted(sources - entered - {start}):
+            hint = suggest(state, sorted({start, *entered}))
+            raise UserError(f"No edge of the reward machine leads to '{state}'. {hint}")
+        object.__setattr__(self, "edges", tuple(edges))
+        object.__setattr__(self, "start", start)
+
+    @classmethod
+    def of(cls, automaton: Automaton, rewards: Mapping[tuple[int, int], float]) -> "RewardMachine":
+        """That automaton, paying `rewards[source, target]` for a step between those states."""
+        names, arcs = list(map(spelled, automaton.atoms)), edges_of(automaton)
+        for pair in rewards.keys() - {arc[:2] for arc in arcs}:
+            raise UserError(f"The automaton has no edge {pair}.")
+        return cls([(x.source, x.guard(names), x.target, rewards.get(x[:2], 0)) for x in arcs])
+
+    @classmethod
+    def from_mapping(cls, fields: Mapping[str, Any]) -> "RewardMachine":
+        known = {resolve_name("key", key, ["edges", "start"]): x for key, x in fields.items()}
+        return cls(known.get("edges", ()), known.get("start"))
+
+    def with_conditions(self, change: Callable[[str], str]) -> "RewardMachine":
+        return dataclasses.replace(
+            self, edges=[x._replace(when=change(x.when)) for x in self.edges]
+        )
+
+
+class Product(NamedTuple):
+    """A formula's automaton and a machine, side by side. Its verdicts are the formula's.
+
+    `payer` is the machine with a state for each edge, so one step of it finds the reward.
+    """
+
+    automaton: Automaton
+    formula_states: tuple[int, ...]  # by state of `automaton`
+    payer_states: tuple[int, ...]  # likewise
+    payer: Automaton
+    rewards: tuple[float, ...]  # for arriving in each state of `payer`
+
+    @property
+    def settled(self) -> tuple[bool, ...]:
+        """The states that no letter leaves, and in which nothing more is paid."""
+        pays = [any(self.rewards[q] for q in self.payer.successors[p]) for p in self.payer_states]
+        return tuple(sink and not x for sink, x in zip(self.automaton.sinks, pays, strict=True))
+
+
+@functools.lru_cache(maxsize=128)
+def product(formula: Automaton, machine: RewardMachine | None, atoms: tuple[str, ...]) -> Product:
+    """`atoms` are those that conditions may name. With no machine, nothing is paid."""
+    machine = machine or RewardMachine([(0, "true", 0)])
+    try:
+        payer, arrivals = _payer(machine, atoms)
+        first: dict[str, int] = {}
+        same = [first.setdefault(edge.target, state) for state, edge in enumerate(arrivals)]
+        automaton, pairs = _side_by_side(formula, payer, same)
+        if automaton.num_states > MAX_STATES:
+            raise TooLargeError(f"has {automaton.num_states:,} states")
+    except TooLargeError as cause:
+        raise FormulaError(
+            f"Together with the formula's automaton it {cause}, and the limit is {MAX_STATES:,} "
+            "states."
+        ) from None
+    formula_states, payer_states = zip(*pairs, strict=True)
+    return Product(
+        automaton, formula_states, payer_states, payer, tuple(x.reward for x in arrivals)
+    )
+
+
+def _payer(machine: RewardMachine, valid: Sequence[str]) -> tuple[Automaton, list[RewardEdge]]:
+    """With the edge that leads to each of its states."""
+    states = dict.fromkeys([machine.start, *(edge.target for edge in machine.edges)])
+    edges = [*machine.edges, *(RewardEdge(state, "true", state, 0.0) for state in states)]
+    guards = {text: _condition(text, valid) for text in dict.fromkeys(x.when for x in edges)}
+    atoms = tuple(dict.fromkeys(atom for guard in guards.values() for atom in guard.atoms))
+    bdd, moves = Diagrams(), dict.fromkeys(states, FALSE)
+    by_leaf = {bdd.node(len(atoms) + number): edge for number, edge in enumerate(edges)}
+    for leaf, edge in reversed(by_leaf.items()):
+        verdicts = [TRUE if holds else FALSE for holds in guards[edge.when].accepting]
+        taken = _moves(bdd, guards[edge.when], atoms, verdicts)[0]
+        moves[edge.source] = bdd.choose(taken, leaf, moves[edge.source])
+    leaves, roots, nodes = explore(
+        bdd, len(atoms), moves[machine.start], lambda leaf: moves[by_leaf[leaf].target]
+    )
+    arrivals = [edges[len(machine.edges)], *(by_leaf[leaf] for leaf in leaves)]
+    return Automaton(atoms, (False,) * len(roots), roots, nodes), arrivals
+
+
+def _side_by_side(
+    formula: Automaton, payer: Automaton, same: Sequence[int]
+) -> tuple[Automaton, list[tuple[int, int]]]:
+    """With the pair of states that each stands for. `same` merges the payer's."""
+    bdd, atoms = Diagrams(), tuple(dict.fromkeys([*formula.atoms, *payer.atoms]))
+    middle = len(atoms) + formula.num_states
+    left = _moves(bdd, formula, atoms, list(map(bdd.node, range(len(atoms), middle))))
+    right = _moves(bdd, payer, atoms, [bdd.node(middle + state) for state in same])
+
+    def pair(leaf: int) -> tuple[int, int]:
+        first, second = sorted(bdd.support(leaf))
+        return first - len(atoms), second - middle
+
+    def step(leaf: int) -> int:
+        first, second = pair(leaf)
+        return bdd.both(left[first], right[second])
+
+    start = bdd.both(bdd.node(len(atoms)), bdd.node(middle))
+    leaves, roots, nodes = explore(bdd, len(atoms), step(start), step, again=start)
+    pairs = list(map(pair, [start, *leaves]))
+    return Automaton(atoms, tuple(formula.accepting[q] for q, _ in pairs), roots, nodes), pairs
+
+
+def _moves(bdd: Diagrams, own: Automaton, atoms: Sequence[str], states: list[int]) -> list[int]:
+    return bdd.decided(own.roots, own.nodes, [bdd.node(atoms.index(a)) for a in own.atoms], states)
+
+
+def _condition(text: str, atoms: Sequence[str]) -> Automaton:
+    if (formula := parse_formula(text, atoms)).is_temporal:
+        raise FormulaError(f"An edge's condition is on one step, so it cannot be temporal: {text}.")
+    return compile_formula(formula, "builtin")
+
+
+def _edge(given: Any) -> RewardEdge:
+    if isinstance(given, list | tuple) and len(given) <= len(_KEYS):
+        given = dict(zip(_KEYS, given, strict=False))
+    if not isinstance(given, Mapping):
+        raise UserError(f"it must be {list(_KEYS)}, not {given!r}.")
+    fields = {"reward": 0.0} | {resolve_name("key", key, _KEYS): x for key, x in given.items()}
+    for key in (key for key in _KEYS if key not in fields):
+        raise UserError(f"it has no '{key}'.")
+    if abs(reward := convert("reward", fields["reward"], float)) > MAX_REWARD:
+        raise UserError(f"'reward' must be within ±{MAX_REWARD:g}, not {reward:g}.")
+    source, target = (_state_name(key, fields[key]) for key in ("from", "to"))
+    return RewardEdge(source, convert("when", fields["when"], str), target, reward)
+
+
+def _state_name(key: str, name: Any) -> str:
+    if isinstance(name, bool) or not isinstance(name, str | int):
+        raise UserError(f"'{key}' must be a state's name or number, not {name!r}.")
+    return str(name)
