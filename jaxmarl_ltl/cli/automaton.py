@@ -16,8 +16,9 @@ from jaxmarl_ltl.errors import ObjectiveWarning, UserError, resolve_name, sugges
 from jaxmarl_ltl.games.specs import describe_fixed_verdict, describe_recurrence
 from jaxmarl_ltl.logic import Automaton, compile_formula, compile_safety, parse_formula
 from jaxmarl_ltl.logic.compiler import Backend
-from jaxmarl_ltl.logic.parser import ATOM_NAME
+from jaxmarl_ltl.logic.formula import ATOM_NAME, QUOTED, spelled, unquoted
 from jaxmarl_ltl.logic.printing import edges, to_dot, to_hoa
+from jaxmarl_ltl.logic.sources import as_text
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class ShowAutomaton(Output):
     """Show a formula's minimal automaton, or check a trace against it."""
 
     formula: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="FORMULA")]
-    """A finite-trace formula, such as '!a U b', or with --safety a safety formula."""
+    """A finite-trace formula, such as '!a U b', with --safety a safety formula, or FILE.hoa."""
 
     _: KW_ONLY
 
@@ -48,7 +49,7 @@ class ShowAutomaton(Output):
         style = resolve_name("format", self.format, ["table", "hoa", "dot"])
         if style != "table" and (self.json or self.trace is not None):
             raise UserError(f"`--format {style}` cannot be combined with --json or --trace.")
-        formula = parse_formula(self.formula)
+        formula = parse_formula(as_text(self.formula))
         trace = None if self.trace is None else _parse_trace(self.trace, formula.atoms)
         compiler = compile_safety if self.safety else compile_formula
         automaton = compiler(formula, convert("backend", self.backend, Backend))
@@ -69,10 +70,17 @@ class ShowAutomaton(Output):
 
 
 def _parse_trace(text: str, atoms: tuple[str, ...]) -> list[list[str]]:
-    trace = [re.findall(r"[^\s,]+", step) for step in text.split(";")]
+    trace: list[list[str]] = [[]]
+    for word in re.findall(rf"{QUOTED}|;|[^\s,;]+", text):
+        if word == ";":
+            trace.append([])
+        elif re.fullmatch(QUOTED, word):
+            trace[-1].append(unquoted(word))
+        elif word in atoms or ATOM_NAME.fullmatch(word):
+            trace[-1].append(word)
+        else:
+            raise UserError(f"Cannot read '{word}' in the trace. Write it like 'a; ; a,b'.")
     for name in sorted({name for step in trace for name in step} - set(atoms)):
-        if not ATOM_NAME.fullmatch(name):
-            raise UserError(f"Cannot read '{name}' in the trace. Write it like 'a; ; a,b'.")
         message = f"The formula has no atom '{name}', so it is ignored. {suggest(name, atoms)}"
         warnings.warn(message, stacklevel=1)
     return trace
@@ -101,8 +109,9 @@ def _verdict(automaton: Automaton, state: int, safety: bool) -> str:
 
 
 def _print_edges(automaton: Automaton, formula: str, safety: bool) -> None:
+    names = list(map(spelled, automaton.atoms))
     rows = [
-        (e.source, _verdict(automaton, e.source, safety), e.target, e.guard(automaton.atoms))
+        (e.source, _verdict(automaton, e.source, safety), e.target, e.guard(names))
         for e in edges(automaton)
     ]
     print(f"{formula}\nStates: {automaton.num_states}. State 0 is the start.\n")

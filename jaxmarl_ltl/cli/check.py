@@ -12,7 +12,9 @@ from jaxmarl_ltl.cli import answers, display
 from jaxmarl_ltl.cli.options import Number, PlayOptions, is_task
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.games import Game, uniform_policy
+from jaxmarl_ltl.games.specs import instance
 from jaxmarl_ltl.logic import reread
+from jaxmarl_ltl.logic.sources import as_text
 from jaxmarl_ltl.models.enumeration import MAX_STATES, MAX_TRANSITIONS
 from jaxmarl_ltl.models.formulas import read_formula, with_labels
 from jaxmarl_ltl.models.games import model_of
@@ -174,7 +176,7 @@ class Check(Limits):
 
     def _asked(self, game: Game, agent: int, formula: tuple[str, ...]) -> str:
         def grouped(text: str) -> str:
-            return reread(text.replace("{agent}", game.agents[agent]), game.env.atoms).grouped()
+            return reread(instance(as_text(text), game.agents[agent], game.env)).grouped()
 
         safety = " and ".join(map(grouped, game.safety))
         if formula or not game.specs:

@@ -70,10 +70,12 @@ class TaskOptions(Output):
     """One of the task's presets, such as 'published'."""
 
     formula: Annotated[tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="F")] = ()
-    """Replace the objective: once per agent, or once for all, with {agent} for the name."""
+    """Replace the objective: once per agent, or once for all, with {agent} for the name. Or
+    an automaton, as FILE.hoa."""
 
     safety: Annotated[tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="F")] = ()
-    """Replace the safety formula. Several must all hold; {agent} stands for every agent."""
+    """Replace the safety formula, perhaps by FILE.hoa. Several must all hold; {agent} stands for
+    every agent."""
 
     set: Annotated[
         tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="KEY=VALUE")

@@ -17,6 +17,7 @@ from jaxmarl_ltl._core.settings import Between, convert
 from jaxmarl_ltl.envs import Environment, Outcome
 from jaxmarl_ltl.envs.protocol import atom_names
 from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.games.machines import Machines
 from jaxmarl_ltl.games.masks import MaskSource, ShieldState
 from jaxmarl_ltl.games.objectives import Objectives
 from jaxmarl_ltl.games.options import SAFETY_OPTIONS, GameOptions
@@ -67,7 +68,7 @@ class Game:
         if not self.safety_automata:
             settle("safety_automata", tuple(compile_instance(f, env) for f in self.safety))
         if self.specs or not self.safety:
-            settle("specs", one_per_agent(self.specs, env.agents))
+            settle("specs", one_per_agent(self.specs, env.agents, env.atom_aliases))
             settle("automata", self.automata or tuple(compile_spec(s, env) for s in self.specs))
         else:
             settle("specs", ())
@@ -102,8 +103,12 @@ class Game:
 
     @cached_property
     def objectives(self) -> Objectives:
-        monitors = Monitors(self.automata, self.env.atoms)
-        return Objectives(self.specs, monitors, self.options, self.num_agents)
+        given, automata = self.options.reward_machine, self.automata
+        machines = Machines(given, automata, self.env) if given else None
+        if machines:
+            automata = tuple(product.automaton for product in machines.products)
+        monitors = Monitors(automata, self.env.atoms)
+        return Objectives(self.specs, monitors, self.options, self.num_agents, machines)
 
     @cached_property
     def safety_monitor(self) -> SafetyMonitor:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.games.machines import Machines
 from jaxmarl_ltl.games.options import GameOptions
 from jaxmarl_ltl.games.specs import SpecPair
 from jaxmarl_ltl.logic.monitors import Monitors, MonitorState
@@ -16,12 +17,16 @@ from jaxmarl_ltl.logic.monitors import Monitors, MonitorState
 
 @dataclass(frozen=True, eq=False)
 class Objectives:
-    """A state has every agent's monitor. With a `seat`, results are for that agent alone."""
+    """A state has every agent's monitor. With a `seat`, results are for that agent alone.
+
+    With `machines`, a monitor is the product of a formula's automaton and a reward machine.
+    """
 
     specs: Sequence[SpecPair]
     monitors: Monitors
     options: GameOptions
     num_agents: int
+    machines: Machines | None = None
     seat: Int[ArrayLike, ""] | None = None
 
     def own(self, stacked: Array, axis: int = -1) -> Array:
@@ -31,7 +36,19 @@ class Objectives:
         return jax.lax.dynamic_slice_in_dim(stacked, self.seat, 1, axis % stacked.ndim)
 
     def settled(self, state: MonitorState) -> Bool[Array, "players"]:
-        return self.own(self.monitors.settled(state))
+        """For whom neither the verdict nor a reward machine's pay depends on what comes."""
+        return self.own((self.machines or self.monitors).settled(state))
+
+    @property
+    def settled_states(self) -> list[tuple[bool, ...]]:
+        """The same, by agent and state."""
+        if self.machines:
+            return [product.settled for product in self.machines.products]
+        return [automaton.sinks for automaton in self.monitors.automata]
+
+    def formula_states(self, state: MonitorState) -> MonitorState:
+        """Where each formula's own automaton is."""
+        return self.machines.formula_states(state) if self.machines else state
 
     def winning(self, state: MonitorState) -> Float[Array, "players"]:
         """1 for those who would like the trace to end now."""

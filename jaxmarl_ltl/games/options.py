@@ -1,14 +1,20 @@
 """The `[game]` section of a task."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxmarl_ltl._core.settings import Settings
+from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.logic import RewardMachine
 from jaxmarl_ltl.logic.monitors import Monitors, MonitorState
+
+MACHINE = "reward_machine"
+PAID_BY_MACHINE = {"reward_mode": "handcrafted", "handcrafted": MACHINE}
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,8 @@ class GameOptions(Settings):
     all_monitors: agents observe the others' monitors too, after their own.
     clock: agents observe the share of the horizon that has passed.
     show_shield: agents observe the shield's profile and monitors.
+    reward_machine: one for all agents, or for each one or None. Its state joins the monitor's, and
+        it is the handcrafted reward "reward_machine", which becomes the default.
     """
 
     reward_mode: Literal["objective", "early", "handcrafted"] = "objective"
@@ -31,10 +39,15 @@ class GameOptions(Settings):
     all_monitors: bool = False
     clock: bool = True
     show_shield: bool = False
+    reward_machine: tuple[RewardMachine | None, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "handcrafted", self.handcrafted.lower())
+        object.__setattr__(self, MACHINE, tuple(map(_machine, self.reward_machine)))
+        if self.reward_machine and (self.reward_mode, self.handcrafted) == ("objective", "native"):
+            for name, value in PAID_BY_MACHINE.items():
+                object.__setattr__(self, name, value)
 
     def encoded(self, monitors: Monitors, state: MonitorState) -> Float[Array, "monitors width"]:
         if self.monitor_encoding == "index":
@@ -45,7 +58,15 @@ class GameOptions(Settings):
     def features(self) -> tuple[object, ...]:
         """The options that shape an observation."""
         monitors = self.temporally_extended, self.monitor_encoding, self.all_monitors
-        return *monitors, self.clock, self.show_shield
+        return *monitors, self.clock, self.show_shield, self.reward_machine
+
+
+def _machine(given: Any) -> RewardMachine | None:
+    if isinstance(given, Mapping):
+        return RewardMachine.from_mapping(given)
+    if given in (None, "") or isinstance(given, RewardMachine):
+        return given or None
+    raise UserError(f"'{MACHINE}' must be a RewardMachine, or in a task its file, not {given!r}.")
 
 
 SAFETY_OPTIONS = GameOptions("handcrafted", "native", temporally_extended=False, clock=False)

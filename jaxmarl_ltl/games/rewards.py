@@ -1,5 +1,6 @@
-"""How a game pays: by its objectives' verdicts, or by a reward of the environment's."""
+"""How a game pays: by its objectives' verdicts, by reward machines, or as the environment does."""
 
+import abc
 import dataclasses
 import math
 from collections.abc import Callable
@@ -7,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxmarl_ltl.envs.handcrafted import Events, HandcraftedReward
 from jaxmarl_ltl.envs.protocol import Environment, Outcome
 from jaxmarl_ltl.errors import UserError, resolve_name
+from jaxmarl_ltl.games.machines import Machines
 from jaxmarl_ltl.games.objectives import Objectives
+from jaxmarl_ltl.games.options import MACHINE
 from jaxmarl_ltl.games.state import GameState
 from jaxmarl_ltl.logic.monitors import MonitorState
 
@@ -22,27 +25,57 @@ Shaping = Callable[[Any, Array, Any], Float[ArrayLike, "agents"]]
 """From the state before a step, the joint action and the state after it, a further reward."""
 
 
-@dataclass(frozen=True)
-class VerdictReward:
-    """The verdict on the last step, or if `early` each change in the verdict so far."""
-
-    objectives: Objectives
-    early: bool
-    range: tuple[float, float]  # of what the rest of an episode can pay
+class MonitorReward(abc.ABC):
+    """One that follows from the monitors' moves, so that it can be paid for moves not made."""
 
     memory_bits: ClassVar[int] = 0
+    range: tuple[float, float] = UNBOUNDED  # of what the rest of an episode can pay
 
     def __call__(
         self, before: GameState, after: MonitorState, outcome: Outcome
     ) -> tuple[Float[Array, "players"], RewardMemory]:
-        return self.of_move(before.monitors, after, before.step, outcome.done), before.memory
+        paid = self.of_move(before.monitors, after, outcome.labels, before.step, outcome.done)
+        return paid, before.memory
+
+    @abc.abstractmethod
+    def of_move(
+        self, before: MonitorState, after: MonitorState, labels: Array, step: Array, done: Array
+    ) -> Float[Array, "players"]: ...
+
+
+@dataclass(frozen=True)
+class VerdictReward(MonitorReward):
+    """The verdict on the last step, or if `early` each change in the verdict so far."""
+
+    objectives: Objectives
+    early: bool
+    range: tuple[float, float] = UNBOUNDED
 
     def of_move(
-        self, before: MonitorState, after: MonitorState, step: Int[Array, ""], done: Array
+        self, before: MonitorState, after: MonitorState, labels: Array, step: Array, done: Array
     ) -> Float[Array, "players"]:
         winning = self.objectives.winning
         return (
             winning(after) - (step > 0) * winning(before) if self.early else done * winning(after)
+        )
+
+
+@dataclass(frozen=True)
+class MachineReward(MonitorReward):
+    """What each agent's reward machine pays. An agent without one is paid its verdict early."""
+
+    objectives: Objectives
+    machines: Machines
+
+    def of_move(
+        self, before: MonitorState, after: MonitorState, labels: Array, step: Array, done: Array
+    ) -> Float[Array, "players"]:
+        own = self.objectives.own
+        early = VerdictReward(self.objectives, early=True).of_move(
+            before, after, labels, step, done
+        )
+        return jnp.where(
+            own(self.machines.present), own(self.machines.rewards(before, labels)), early
         )
 
 
@@ -75,13 +108,16 @@ class EnvironmentReward:
         return jnp.stack(rewards).astype(jnp.float32), jnp.stack(memories)
 
 
-Reward = VerdictReward | EnvironmentReward
+Reward = MonitorReward | EnvironmentReward
 
 
 def reward_of(env: Environment, objectives: Objectives, shaped: bool) -> Reward:
     options, offered = objectives.options, {"native": None, **env.handcrafted_rewards}
+    offered |= {MACHINE: None} if objectives.machines else {}
     handcrafted = offered[resolve_name("handcrafted reward", options.handcrafted, offered)]
     if options.reward_mode == "handcrafted":
+        if objectives.machines and options.handcrafted == MACHINE:
+            return MachineReward(objectives, objectives.machines)
         if not all(spec.maximises for spec in objectives.specs):
             raise UserError(
                 "A handcrafted reward encourages its formula, so it cannot serve a '<=' or '<' "

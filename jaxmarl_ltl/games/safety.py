@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int
 
-from jaxmarl_ltl._core.settings import convert
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.errors import ObjectiveWarning, located
 from jaxmarl_ltl.games.specs import describe_fixed_verdict
 from jaxmarl_ltl.logic import Automaton, compile_safety, parse_formula, specialise
 from jaxmarl_ltl.logic.monitors import Monitors
+from jaxmarl_ltl.logic.sources import FormulaLike
+from jaxmarl_ltl.logic.templates import with_aliases
 
 
 @struct.dataclass
@@ -56,9 +57,10 @@ class SafetyMonitor:
         return self.violated(state) | self.monitors.settled(state.monitors).all()
 
 
-def safety_formulas(templates: Sequence[str], env: Environment) -> tuple[str, ...]:
+def safety_formulas(templates: Sequence[FormulaLike], env: Environment) -> tuple[str, ...]:
     """The instances of the templates. Their conjunction is the global formula."""
-    return specialise(convert("safety", templates, tuple[str, ...]), env.agents, env.placeholders)
+    instances = specialise(templates, env.agents, env.placeholders)
+    return tuple(with_aliases(text, env.atom_aliases) for text in instances)
 
 
 def compile_instance(formula: str, env: Environment) -> Automaton:

@@ -1,7 +1,8 @@
 """What each agent wants."""
 
+import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +11,8 @@ from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, located, suggest
 from jaxmarl_ltl.logic import Automaton, Formula, compile_formula, parse_formula
 from jaxmarl_ltl.logic.formula import Op
+from jaxmarl_ltl.logic.sources import as_text
+from jaxmarl_ltl.logic.templates import in_team, with_aliases
 
 Comparator = Literal[">=", ">", "<=", "<"]
 
@@ -19,8 +22,9 @@ class SpecPair(Settings):
     """One agent's objective: Pr(the episode satisfies the formula) `comparator` `threshold`.
 
     The threshold matters only to certification. Training maximises the probability, or for
-    `<=` and `<` minimises it. `{agent}` in the formula stands for `agent_id`. `reward_scalar`
-    holds the place that it has in the published code, and must be 1.
+    `<=` and `<` minimises it. The formula is text, a `Formula`, an `Automaton` or the path of an
+    HOA file, and `{agent}` in it stands for `agent_id`. `reward_scalar` holds the place that it has
+    in the published code, and must be 1.
     """
 
     formula_str: str
@@ -30,6 +34,7 @@ class SpecPair(Settings):
     comparator: Comparator = ">="
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "formula_str", as_text(self.formula_str))
         super().__post_init__()
         if self.reward_scalar != 1:
             raise UserError(
@@ -52,8 +57,16 @@ class SpecPair(Settings):
         return margin, margin >= 0 if self.comparator.endswith("=") else margin > 0
 
 
-def one_per_agent(specs: Sequence[SpecPair], agents: Sequence[str]) -> tuple[SpecPair, ...]:
-    """The specs in agent order."""
+def instance(template: str, agent: str, env: Environment) -> str:
+    """What the template says for that agent, in the environment's own atoms."""
+    text = in_team(template, agent, env.agents).replace("{agent}", agent)
+    return with_aliases(text, env.atom_aliases)
+
+
+def one_per_agent(
+    specs: Sequence[SpecPair], agents: Sequence[str], aliases: Mapping[str, str] = {}
+) -> tuple[SpecPair, ...]:
+    """The specs in agent order, with the other agents and any aliases of atoms filled in."""
     by_agent: dict[str, SpecPair] = {}
     for spec in specs:
         if not isinstance(spec, SpecPair):
@@ -64,7 +77,9 @@ def one_per_agent(specs: Sequence[SpecPair], agents: Sequence[str]) -> tuple[Spe
             raise UserError(f"Unknown agent '{spec.agent_id}'. {suggest(spec.agent_id, agents)}")
         if spec.agent_id in by_agent:
             raise UserError(f"{spec.agent_id} has two objectives; join them with '&'.")
-        by_agent[spec.agent_id] = spec
+        with located(f"In the objective of {spec.agent_id}"):
+            text = with_aliases(in_team(spec.formula_str, spec.agent_id, agents), aliases)
+        by_agent[spec.agent_id] = dataclasses.replace(spec, formula_str=text)
     if missing := [agent for agent in agents if agent not in by_agent]:
         raise UserError(f"Every agent needs an objective, but {', '.join(missing)} has none.")
     return tuple(by_agent[agent] for agent in agents)

@@ -16,16 +16,17 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxmarl_ltl._core.random import pick, uniforms
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.playable import Playable
-from jaxmarl_ltl.games.rewards import VerdictReward
+from jaxmarl_ltl.games.rewards import MonitorReward
 from jaxmarl_ltl.learners.experience import Experience
 
 
 def check_relabelling(game: Playable) -> None:
     game.objectives.require("Counterfactual replay")
-    if game.options.reward_mode == "handcrafted":
+    if not isinstance(game.reward, MonitorReward):
         raise UserError(
             "Counterfactual replay pays verdicts, which cannot be mixed with a handcrafted "
-            "reward. Set reward_mode=objective or early, or use an algorithm without '_cer'."
+            "reward. Set reward_mode=objective or early, give a reward_machine, or use an "
+            "algorithm without '_cer'."
         )
     if not game.options.temporally_extended:
         raise UserError(
@@ -47,9 +48,9 @@ def counterfactual_step(
 
     A difference, so that any shaping in the factual reward stays.
     """
-    assert isinstance(game.reward, VerdictReward)
+    assert isinstance(game.reward, MonitorReward)
     after, factual = (game.objectives.monitors.step(x, labels) for x in (monitors, actual))
-    pay = partial(game.reward.of_move, step=step, done=done)
+    pay = partial(game.reward.of_move, labels=labels, step=step, done=done)
     return after, pay(monitors, after) - pay(actual, factual)
 
 
@@ -84,14 +85,11 @@ def relabel(
 
 
 def open_states(game: Playable) -> tuple[np.ndarray, np.ndarray]:
-    """Each agent's monitor states whose verdict can still change, padded, and their number.
+    """Each agent's monitor states that are not settled, padded, and their number.
 
-    Nothing that is done in a sink matters, so no counterfactual begins in one.
+    Nothing that is done in a settled one matters, so no counterfactual begins there.
     """
-    rows = [
-        np.flatnonzero(~np.array(automaton.sinks))
-        for automaton in game.objectives.monitors.automata
-    ]
+    rows = [np.flatnonzero(~np.array(own)) for own in game.objectives.settled_states]
     counts = np.array([max(len(row), 1) for row in rows])
     return np.stack([np.resize(row, counts.max()) for row in rows]), counts
 

@@ -93,6 +93,10 @@ class ModelEnv(Environment[ModelState, Array]):
         return tuple(self.explicit.atoms)
 
     @property
+    def atom_aliases(self) -> dict[str, str]:
+        return self.explicit.atom_names
+
+    @property
     def horizon(self) -> int:
         return self.max_steps
 

@@ -4,20 +4,22 @@ import re
 
 from jaxmarl_ltl.errors import FormulaError, suggest
 from jaxmarl_ltl.logic import Formula, parse_formula
+from jaxmarl_ltl.logic.formula import QUOTED, unquoted
 from jaxmarl_ltl.logic.parser import check_grouping
+from jaxmarl_ltl.logic.sources import FormulaLike, as_text
 from jaxmarl_ltl.models.model import ExplicitModel, atom_name
 
-_QUOTED = re.compile(r'"([^"]*)"')
+_QUOTED = re.compile(QUOTED)
 
 
-def read_formula(model: ExplicitModel, text: str) -> Formula:
+def read_formula(model: ExplicitModel, given: FormulaLike) -> Formula:
     """In the names of `model.atoms`. With quoted labels, PRISM must group it as we do."""
-    names = model.atom_names
+    names, text = model.atom_names, as_text(given)
 
-    def atom(quoted: re.Match[str]) -> str:
-        if quoted[1] not in names:
-            raise FormulaError(f"Unknown label {quoted[0]}. {suggest(quoted[1], names)}")
-        return f" {names[quoted[1]]} "
+    def atom(match: re.Match[str]) -> str:
+        if (label := unquoted(match[0])) not in names:
+            raise FormulaError(f"Unknown label {match[0]}. {suggest(label, names)}")
+        return f" {names[label]} "
 
     if not isinstance(text, str):
         return parse_formula(text)  # which says what is wrong
@@ -37,5 +39,11 @@ def read_formula(model: ExplicitModel, text: str) -> Formula:
 
 def with_labels(model: ExplicitModel, formula: Formula) -> str:
     """With its grouping, and in quotes each label that is no atom as it stands."""
-    labels = {atom: f'"{label}"' for label, atom in model.atom_names.items() if atom != label}
-    return re.sub(r"\w+", lambda word: labels.get(word[0], word[0]), formula.grouped())
+    labels = {atom: label for label, atom in model.atom_names.items()}
+
+    def relabelled(part: Formula, operands: list[Formula]) -> Formula:
+        return (
+            Formula(part.op, name=labels[part.name]) if part.name else part.with_operands(*operands)
+        )
+
+    return formula.fold(relabelled).grouped()

@@ -15,6 +15,7 @@ from jaxmarl_ltl.errors import UserError, check_format
 from jaxmarl_ltl.games.game import Game
 from jaxmarl_ltl.games.safety import safety_formulas
 from jaxmarl_ltl.learners.learner import Learner
+from jaxmarl_ltl.logic import given
 from jaxmarl_ltl.logic.automaton import automaton_from_json
 from jaxmarl_ltl.models.environment import ModelEnv
 from jaxmarl_ltl.models.formats import archive
@@ -88,6 +89,7 @@ def read_plan(folder: Path) -> Plan:
         check_format(manifest["format"], FORMAT)
         if manifest["task"]["env_name"] == MODEL_ENV:  # the original file may be gone or changed
             manifest["task"]["parameters"]["model"] = str(folder / MODEL)
+        given.read_tables(manifest)
         task = Task.from_json(manifest["task"], manifest["algorithm"])
         # The policies know the stored numbering of monitor states, so nothing is recompiled.
         stored: dict[str, Any] = {
@@ -131,6 +133,7 @@ def write_plan(plan: Plan) -> None:
         "env_steps": plan.env_steps,
         "batch_growth": plan.batch_growth,
         **{name: list(map(dataclasses.asdict, getattr(plan.game, name))) for name in _AUTOMATA},
+        **given.tables_to_json([*plan.task.objective.formula, *plan.task.objective.safety]),
         "versions": {"python": platform.python_version()}
         | {package: importlib.metadata.version(package) for package in packages},
         "device": {

@@ -6,7 +6,7 @@ from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.errors import ObjectiveWarning
 from jaxmarl_ltl.games import Game, SpecPair
 from jaxmarl_ltl.logic import compile_formula, reread
-from jaxmarl_ltl.logic.formula import TEMPORAL, Op
+from jaxmarl_ltl.logic.formula import Op
 from jaxmarl_ltl.models import GameModel, ModelError
 from jaxmarl_ltl.models.game_product import MonitoredGame, product_of
 from jaxmarl_ltl.models.search import occupied_after
@@ -66,5 +66,4 @@ def _unreached(game: Game, shield: Shield, model: GameModel) -> list[SpecPair]:
 
 def _is_invariant(text: str) -> bool:
     formula = reread(text)
-    inner = (part for operand in formula.operands for part in operand.subformulas())
-    return formula.op is Op.ALWAYS and not any(part.op in TEMPORAL for part in inner)
+    return formula.op is Op.ALWAYS and not formula.operands[0].is_temporal

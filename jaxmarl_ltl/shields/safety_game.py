@@ -7,7 +7,6 @@ import numpy as np
 from jaxmarl_ltl.errors import UserError, suggest
 from jaxmarl_ltl.games.safety import safety_formulas
 from jaxmarl_ltl.logic import holds, reread
-from jaxmarl_ltl.logic.formula import TEMPORAL
 from jaxmarl_ltl.shields.exact import View
 from jaxmarl_ltl.shields.monitor_tables import MonitorTable, distinct_letters
 from jaxmarl_ltl.shields.obligations import monitor
@@ -60,7 +59,7 @@ class SafetyGame:
         """The states where every instance holds."""
         env, flags = self.view.env, np.ones(len(self.arena), bool)
         for formula in (reread(text, env.atoms) for text in safety_formulas(templates, env)):
-            if any(part.op in TEMPORAL for part in formula.subformulas()):
+            if formula.is_temporal:
                 raise UserError(f"'goal' describes one state, so it cannot be temporal: {formula}.")
             self.require_atoms(formula.atoms)
             letters, letter_of = distinct_letters(self.arena, formula.atoms)

@@ -18,6 +18,7 @@ from jaxmarl_ltl.envs.labellers import labeller_of
 from jaxmarl_ltl.envs.state_keys import Identity
 from jaxmarl_ltl.errors import check_format, located
 from jaxmarl_ltl.games.masks import Masks, MaskSource
+from jaxmarl_ltl.logic import given
 from jaxmarl_ltl.shields.checker import CertificateError, check_controllers
 from jaxmarl_ltl.shields.controller import Controller
 from jaxmarl_ltl.shields.exact import Exact, View
@@ -71,8 +72,11 @@ class Shield(MaskSource):
 
     @cached_property
     def views(self) -> Sequence[View]:
-        promised = (formula for p in self.profiles for formula in together(p.obligations))
-        return views_of(self.env, self.settings, atoms_of([*self.safety, *promised]), self.identity)
+        return views_of(self.env, self.settings, atoms_of(self._formulas), self.identity)
+
+    @property
+    def _formulas(self) -> list[str]:
+        return [*self.safety, *(f for p in self.profiles for f in together(p.obligations))]
 
     @property
     def best_return(self) -> float | None:
@@ -150,6 +154,7 @@ class Shield(MaskSource):
             "env_version": self.env.version,
             "settings": dataclasses.asdict(self.settings),
             **summary,
+            **given.tables_to_json(self._formulas),
             "identity": self.identity and dataclasses.asdict(self.identity),
             "keys": None if self.keys is None else self.keys.tolist(),
         }
@@ -158,6 +163,7 @@ class Shield(MaskSource):
     def from_json(cls, fields: Mapping[str, Any], env: Environment) -> "Shield":
         """It is verified when first used. A damaged one raises whatever its damage leads to."""
         check_format(fields["format"], FORMAT)
+        given.read_tables(fields)
         keys = None if fields["keys"] is None else np.array(fields["keys"], np.uint32)
         if keys is not None and not np.array_equal(keys, np.unique(keys, axis=0)):
             raise ValueError("the keys are not sorted")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.game import Game
+from jaxmarl_ltl.games.options import MACHINE, PAID_BY_MACHINE
 from jaxmarl_ltl.games.specs import SpecPair, one_per_agent
 from jaxmarl_ltl.learners.learner import Learner
 from jaxmarl_ltl.shields.objectives import warn_of_lost_objectives
@@ -34,9 +35,10 @@ def make(
     """The game of a task id, an environment's default task or a TOML file.
 
     With a `formula` or `safety`, the task may also be an `Environment`, or its class as
-    `module:Class`. `specs` replace the task's objectives. Other keywords override its settings, the
-    environment's parameters among them. With `shield="factorised"`, "joint" or "contract", the
-    game's masks keep its safety formula. A `labeller` adds atoms.
+    `module:Class`. A formula is text, a `Formula`, an `Automaton` or the path of an HOA file.
+    `specs` replace the task's objectives. Other keywords override its settings, the environment's
+    parameters among them. With `shield="factorised"`, "joint" or "contract", the game's masks keep
+    its safety formula. A `labeller` adds atoms, and a `reward_machine` replaces the reward.
     """
     game = resolve(task, preset, specs, settings).make_game()
     return dataclasses.replace(game, origin=_Origin(task, preset, settings, game))
@@ -69,7 +71,10 @@ def resolve(
         is_as_made = task.origin and task.origin.game == task
         origin = task.origin if is_as_made else _Origin(task.env, None, {}, task)
         earlier = {**origin.settings, **_settings_of(task)}
-        settings = {**{k: x for k, x in earlier.items() if k not in settings}, **settings}
+        replaced = {*settings}
+        if MACHINE in settings:
+            replaced |= {f"{section}{k}" for k in PAID_BY_MACHINE for section in ("", "game.")}
+        settings = {**{k: x for k, x in earlier.items() if k not in replaced}, **settings}
         task, preset = origin.task, preset or origin.preset
     if specs is None:
         return load_task(task, preset, settings, algorithm)

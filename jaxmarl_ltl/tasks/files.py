@@ -16,7 +16,7 @@ from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.labellers import labeller_of
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError, check_format, located, resolve_name
-from jaxmarl_ltl.games.options import SAFETY_OPTIONS
+from jaxmarl_ltl.games.options import MACHINE, PAID_BY_MACHINE, SAFETY_OPTIONS
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.models import formats
 from jaxmarl_ltl.tasks import own_envs
@@ -102,6 +102,8 @@ def load_task(
     defaults += [] if formulas.get("formula") else [_SAFETY_DEFAULTS]
     defaults += [algorithm_named(algorithm).defaults] if algorithm else []
     merged = _merge([*defaults, *layers])
+    if merged["game"].get(MACHINE):
+        _pay_by_machine(merged, layers[-1])
     if algorithm:
         check_all_are_read(layers[-1], merged, algorithm)
     built = Task.of(
@@ -138,6 +140,14 @@ def _keep_name_true(algorithm: str, overrides: Layer) -> None:
         kind = overrides.setdefault("shield", {}).setdefault("kind", row.shield)
         if kind != row.shield:
             raise UserError(f"{algorithm} trains under a {row.shield} shield, not '{kind}'.")
+
+
+def _pay_by_machine(merged: Layer, overrides: Layer) -> None:
+    """A reward machine outranks the task's other rewards, and must not be contradicted."""
+    for name, value in PAID_BY_MACHINE.items():
+        if overrides.get("game", {}).get(name, value) != value:
+            raise UserError(f"'{MACHINE}' replaces '{name}', so give only one of them.")
+    merged["game"] |= PAID_BY_MACHINE
 
 
 def _merge(layers: Sequence[Mapping[str, Mapping[str, Any]]]) -> Layer:

@@ -6,10 +6,12 @@ from typing import Any
 
 from jaxmarl_ltl._core.settings import Settings
 from jaxmarl_ltl.errors import UserError, resolve_name, suggest
+from jaxmarl_ltl.games.options import MACHINE, GameOptions
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.learners.settings import BANDIT_SETTINGS
+from jaxmarl_ltl.tasks.machine_files import read_machines
 from jaxmarl_ltl.tasks.parts import Parts, algorithm_named, read_part
-from jaxmarl_ltl.tasks.task import SECTIONS, Task, section_types, unused_sections
+from jaxmarl_ltl.tasks.task import SECTIONS, ObjectiveSettings, Task, section_types, unused_sections
 from jaxmarl_ltl.tasks.toml_files import table
 
 Layer = dict[str, dict[str, Any]]
@@ -28,9 +30,18 @@ def checked_layer(tables: Mapping[str, Any], kinds: Kinds, folder: Path) -> Laye
             homes = _sections_with(name, kinds)
             if homes and section not in homes:
                 raise UserError(f"'{name}' belongs under [{homes[0]}], not [{section}].")
-            value = kinds[section].check(name, value)
-            own[name] = read_part(name, value, folder) if kinds[section] is Parts else value
+            own[name] = _read(kinds[section], name, value, folder)
     return layer
+
+
+def _read(kind: type[Settings], name: str, value: Any, folder: Path) -> Any:
+    """The checked value, with whatever it names taken from that folder."""
+    if kind is ObjectiveSettings:
+        return ObjectiveSettings.check(name, value, folder)
+    value = kind.check(name, value)
+    if kind is GameOptions and name == MACHINE:
+        return read_machines(value, folder)
+    return read_part(name, value, folder) if kind is Parts else value
 
 
 def override_layer(

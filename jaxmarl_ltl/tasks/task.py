@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any
 
 from jaxmarl_ltl._core.settings import Between, Probability, Settings
@@ -16,6 +17,7 @@ from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.games.specs import Comparator
 from jaxmarl_ltl.learners import algorithms
 from jaxmarl_ltl.learners.learner import Learner, Steps
+from jaxmarl_ltl.logic.sources import as_text
 from jaxmarl_ltl.shields import Shield, ShieldSettings, solve_shield
 from jaxmarl_ltl.tasks.own_envs import environment_class, name_of_class
 from jaxmarl_ltl.tasks.parts import Parts, algorithm_named
@@ -35,6 +37,13 @@ class ObjectiveSettings(Settings):
     threshold: tuple[Probability, ...] = (0.5,)
     comparator: tuple[Comparator, ...] = (">=",)
     safety: tuple[str, ...] = ()
+
+    @classmethod
+    def check(cls, name: str, value: Any, folder: Path = Path()) -> Any:
+        """An automaton, or its file in that folder, becomes text like any formula."""
+        return super().check(
+            name, as_text(value, folder) if name in ("formula", "safety") else value
+        )
 
     def specs(self, agents: Sequence[str]) -> list[SpecPair]:
         if not self.formula:

@@ -1,0 +1,155 @@
+"""The ways to give a game its formulas: templates for a team, the past, automata and files."""
+
+import itertools
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxmarl_ltl as jl
+from jaxmarl_ltl import models
+from jaxmarl_ltl.errors import FormulaError
+from jaxmarl_ltl.logic import specialise
+from jaxmarl_ltl.logic.printing import to_hoa
+from jaxmarl_ltl.logic.templates import in_team
+from tests.own_games import Ladder, variant
+
+FIRST = "!{other}_top U {agent}_top"
+DEADLINE = "G (clash -> F[1,2] !clash)"
+
+
+def write(path, automaton):
+    path.write_text(to_hoa(automaton, "mine"))
+    return path
+
+
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_one_template_serves_any_team(size):
+    team = [f"p{i}" for i in range(size)]
+    every, some = (in_team(f"{q}_other((!{{other}}))", "p0", team) for q in ("every", "some"))
+    for values in itertools.product([False, True], repeat=size):
+        trace = [dict(zip(team, values, strict=True))]
+        assert jl.holds(every, trace) == (not any(values[1:]))
+        assert jl.holds(some, trace) == (not all(values[1:]))
+
+
+def test_a_lone_other_in_a_safety_formula_is_every_pair():
+    assert specialise("{agent} W {other}", "xyz") == tuple(
+        f"{i} W {j}" for i, j in itertools.permutations("xyz", 2)
+    )
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("F {other}", "needs a team of two.*every_other"),
+        ("some_other({agent})", "needs an '{other}'"),
+        ("some_other(every_other({other}))", "cannot stand inside"),
+        ("some_other({other}", "Unclosed"),
+    ],
+)
+def test_unclear_templates_are_refused(template, message):
+    with pytest.raises(FormulaError, match=message):
+        in_team(template, "x", "xyz")
+
+
+def test_quotes_name_any_label_of_an_environment_or_a_model(tmp_path):
+    env = variant(Ladder, atoms=("Clash!", "a (top)", "b (top)"))()
+    game = jl.make(env, formula='every_other(!"{other} (top)") U "Clash!"')
+    assert [own.atoms for own in game.automata] == [("b (top)", "Clash!"), ("a (top)", "Clash!")]
+
+    (path := tmp_path / "two.drn").write_text(
+        "@type: DTMC\n@nr_states\n2\n@model\nstate 0 init goal\naction 0\n0 : 0.5\n1 : 0.5\n"
+        "state 1 Goal\naction 0\n1 : 1\n"
+    )
+    game = jl.make(path, formula='F[0,2] "Goal"')
+    assert models.check_game(game, 0, [jl.uniform_policy()]).value == pytest.approx(0.75)
+    model = models.load_model(path)
+    assert models.check(model, 'F[0,2] "Goal"').value == pytest.approx(0.75)
+    assert models.check(model, 'G count("goal") < 3').value == pytest.approx(0.75)
+
+
+def test_once_has_the_verdicts_of_the_environments_own_memory():
+    formula = "F (zapped & Y O apple_collected) | !O apple_collected U[10,20] O apple_collected"
+    twin = formula.replace("O apple_collected", "apple_collected_ever")
+    game = jl.make("harvest", formula=[formula, twin, "..."])
+
+    def episode(key):
+        def step(state, key):
+            action_key, step_key = jax.random.split(key)
+            actions = jax.random.randint(action_key, (game.num_agents,), 0, game.num_actions)
+            state, outcome = game.advance(step_key, state, actions)
+            return state, (outcome.labels, game.verdicts(state))
+
+        return jax.lax.scan(step, game.start(key), jax.random.split(key, 25))[1]
+
+    labels, verdicts = jax.device_get(
+        jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), 64))
+    )
+    np.testing.assert_array_equal(verdicts[..., 0], verdicts[..., 1])
+    assert 0.2 < verdicts[:, -1].mean() < 0.8
+    traces = [[set(itertools.compress(game.env.atoms, x)) for x in own] for own in labels.tolist()]
+    assert [jl.holds(formula, trace) for trace in traces] == verdicts[:, -1, 1].tolist()
+
+
+def test_every_form_of_a_formula_makes_the_same_monitors(tmp_path):
+    objective = jl.compile_formula('!"{other}_top" U "{agent}_top"')
+    monitor = jl.compile_safety(DEADLINE)
+    files = write(tmp_path / "goal.hoa", objective), write(tmp_path / "safe.HOA", monitor)
+    (task := tmp_path / "task.toml").write_text(
+        'env = "tests.own_games:Ladder"\n[objective]\nformula = "goal.hoa"\nsafety = "safe.HOA"'
+    )
+    games = [
+        jl.make(Ladder(), formula=objective, safety=monitor),
+        jl.make(Ladder(), formula=[files[0], str(files[0])], safety=str(files[1])),
+        jl.make(Ladder(), formula=FIRST, safety=jl.parse_formula(DEADLINE)),
+        jl.Game(Ladder(), [jl.SpecPair(objective, agent_id=x) for x in "ab"], safety=files[1]),
+        jl.make(task),
+    ]
+    expected = tuple(map(jl.compile_formula, ["!b_top U a_top", "!a_top U b_top"])), (monitor,)
+    for game in games:
+        assert (game.automata, game.safety_automata) == expected
+
+
+@pytest.mark.parametrize("kind", ["factorised", "joint", "contract"])
+def test_a_shield_keeps_a_deadline(kind):
+    safety = (
+        "F[0,4] {agent}_top & G (b_top -> O clash)" if kind == "joint" else "F[0,4] {agent}_top"
+    )
+    counts = []
+    for shield in (None, kind):
+        game = jl.make(Ladder(fail=0.0), safety=safety, shield=shield)
+        [result] = jl.evaluate_policies(game, [[jl.uniform_policy()] * 2], episodes=200)
+        counts.append(result.violations)
+    assert counts[0] > 100
+    assert counts[1] == 0
+
+
+def test_a_run_folder_keeps_its_automata_and_machines(cli, tmp_path):
+    write(tmp_path / "goal.hoa", jl.compile_formula('F[0,4] "{agent}_top"'))
+    (tmp_path / "safe.hoa").write_text(
+        cli("automaton", "--safety", DEADLINE, "--format", "hoa").out
+    )
+    (tmp_path / "pay.toml").write_text('edges = [[0, "clash", 1, -1], [1, "{agent}_top", 2, 2]]')
+    given = "--formula goal.hoa --safety safe.hoa --set reward_machine=pay.toml --set shield=joint"
+    arguments = (
+        f"run tests.own_games:Ladder {given} --set fail=0 --steps 256 --episodes 50 --out run"
+    )
+    assert "Why objectives failed" in cli(*arguments.split()).out
+    assert "States: 7" in cli("automaton", "goal.hoa").out
+    for name in ("goal.hoa", "safe.hoa", "pay.toml"):
+        (tmp_path / name).unlink()
+
+    program = (
+        "import sys, tests.own_games, jaxmarl_ltl as jl; run = jl.load_run(sys.argv[1]); "
+        "print(jl.evaluate(run).seeds == run.evaluation.seeds, run.game.options.reward_machine)"
+    )
+    root = jl.__path__[0] + "/.."
+    output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "run"], cwd=root)
+    assert output.startswith(b"True (RewardMachine(")
+
+    page = jl.write_report(["run"], play=False)
+    assert "Why objectives failed" in page.read_text("utf-8")
+    assert len(list(page.parent.glob("figures/*failures*.pdf"))) == 2
