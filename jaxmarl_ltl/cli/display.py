@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxmarl_ltl.evaluation import Performance, Satisfaction
+from jaxmarl_ltl.evaluation.diagnosis import Diagnosis
 from jaxmarl_ltl.evaluation.seeds import Evaluation
 from jaxmarl_ltl.runs.run import Run
 from jaxmarl_ltl.tasks.descriptions import spelled
 
 _RANDOM_PLAY = "random play (certified)"
+_MOST_STATES, _MOST_CAUSES = 8, 3
 _BOUNDS = {"clopper_pearson": "Clopper-Pearson", "hoeffding": "Hoeffding"}
 
 
@@ -103,6 +105,28 @@ def _print_satisfaction(evaluation: Evaluation) -> None:
     )
     if len(seeds) > 1:
         print(f"Mean over seeds: {', '.join(f'{x:.4f}' for x in evaluation.summary()['mean'])}.")
+    print_failures(list(seeds.values()))
+
+
+def print_failures(results: Sequence[Satisfaction]) -> None:
+    """Over the episodes of all results together. Nothing if no episode failed."""
+    rows = []
+    for spec, *parts in zip(results[0].specs, *(own.diagnoses for own in results), strict=False):
+        diagnosis = Diagnosis.pooled(parts)
+        if diagnosis.losses or diagnosis.unfinished_share:
+            reached = [f"{state}: {share:.3f}" for state, share in enumerate(diagnosis.reached)]
+            causes = [f"{cause}: {share:.3f}" for cause, share in diagnosis.lost_on.items()]
+            lists = _first(reached[1:], _MOST_STATES), _first(causes, _MOST_CAUSES)
+            rows.append([spec.agent_id, figure(diagnosis.unfinished_share), *lists])
+    if rows:
+        print("\nWhy objectives failed, as shares of all episodes")
+        print_table(["agent", "unfinished", "reached state", "lost on"], rows)
+
+
+def _first(items: Sequence[str], most: int) -> str:
+    return (
+        ", ".join([*items[:most], *[f"and {len(items) - most} more"] * (len(items) > most)]) or "-"
+    )
 
 
 def _print_certificates(evaluation: Evaluation) -> None:

@@ -110,6 +110,7 @@ class Evaluate(Placement, TaskOptions):
                     display.print_objectives(result)
                     header = ["agent", "satisfaction", "interval", "threshold", "certified"]
                     display.print_table(header, display.agent_rows(result))
+                    display.print_failures([result])
                 if game.safety:
                     display.print_violations({"random play": result}, {})
                 print()

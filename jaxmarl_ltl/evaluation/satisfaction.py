@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxmarl_ltl._core.settings import Between, Count, Settings
 from jaxmarl_ltl.evaluation.bounds import Bound, Interval, interval
+from jaxmarl_ltl.evaluation.diagnosis import Diagnosis, DiagnosisTally
 from jaxmarl_ltl.evaluation.play import Records
 from jaxmarl_ltl.evaluation.tally import SafetyTally
 from jaxmarl_ltl.games import Game, SpecPair
@@ -86,6 +87,7 @@ class Satisfaction(SafetyRecord):
     """The verdicts of one profile of policies.
 
     `patterns` counts episodes by their verdicts: "10" means that only the first agent's held.
+    `diagnoses` say for each agent how far episodes got, and what they were lost on.
     """
 
     specs: tuple[SpecPair, ...]
@@ -95,6 +97,7 @@ class Satisfaction(SafetyRecord):
     masked_share: float | None = None  # of the legal actions, under a shield
     cost_limit: float | None = None  # on the chance of an unsafe episode
     shielded: bool = False  # by a shield that is proven to keep the safety formula
+    diagnoses: tuple[Diagnosis, ...] = ()  # none in a result of format 1
 
     error: ClassVar[None] = None
     score_name: ClassVar[str] = "satisfaction"
@@ -103,14 +106,15 @@ class Satisfaction(SafetyRecord):
     def of(
         cls, game: Game, parts: Iterable[Records], settings: EvaluationSettings
     ) -> "Satisfaction":
-        patterns, tally = Counter[str](), SafetyTally()
-        for part in tally.counting(parts):
+        patterns, tally, why = Counter[str](), SafetyTally(), DiagnosisTally(game)
+        for part in tally.counting(why.counting(parts)):
             for row, times in zip(
                 *np.unique(part.verdicts, axis=0, return_counts=True), strict=True
             ):
                 patterns["".join("01"[int(held)] for held in row)] += int(times)
         safety = tally.violations if game.safety else None, tally.masked_share
-        return cls(tuple(game.specs), dict(sorted(patterns.items())), settings, *safety)
+        counts = dict(sorted(patterns.items()))
+        return cls(tuple(game.specs), counts, settings, *safety, diagnoses=why.diagnoses)
 
     @property
     def episodes(self) -> int:
@@ -168,6 +172,7 @@ class Satisfaction(SafetyRecord):
             "satisfaction": list(self.satisfaction),
             "intervals": [list(bounds) for bounds in self.intervals],
             "patterns": dict(self.patterns),
+            "diagnoses": [diagnosis.to_json() for diagnosis in self.diagnoses],
             "certificate": {
                 "certified": certificate.certified,
                 "passed": list(certificate.passed),

@@ -1,9 +1,11 @@
 """An automaton as an arc diagram. It needs only Matplotlib, so it works without Graphviz."""
 
+import re
 import textwrap
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,12 +13,16 @@ from matplotlib.patches import Circle, FancyArrowPatch
 from matplotlib.path import Path as Curve
 
 from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.evaluation.diagnosis import Diagnosis
 from jaxmarl_ltl.logic import Automaton
+from jaxmarl_ltl.logic.formula import QUOTED, spelled
 from jaxmarl_ltl.logic.printing import Edge, edges
 
-MAX_EDGES = 100
+MAX_EDGES, MOST_STATES_ON_A_PAGE = 100, 12
+_MOST_CAUSES = 3
 _SPACING, _RADIUS = 2.4, 0.3  # in inches
 _INK, _ACCEPTING, _REJECTING, _OPEN = "#222222", "#bfe3c6", "#f3c9c9", "#f2f2f2"
+_FAILED = "#b3261e"
 
 
 def draw_automaton(automaton: Automaton, title: str, path: Path) -> None:
@@ -29,8 +35,14 @@ def draw_automaton(automaton: Automaton, title: str, path: Path) -> None:
     figure.savefig(path, dpi=130, bbox_inches="tight")
 
 
-def automaton_figure(automaton: Automaton, title: str) -> Figure:
-    """States lie in a row. Forward edges arch above them and backward edges below."""
+@matplotlib.rc_context({"text.parse_math": False})  # an atom may have dollar signs
+def automaton_figure(
+    automaton: Automaton, title: str, diagnosis: Diagnosis | None = None
+) -> Figure:
+    """States lie in a row. Forward edges arch above them and backward edges below.
+
+    With a diagnosis, each has the share of episodes that reached it, and that failed there.
+    """
     arcs = edges(automaton)
     if len(arcs) > MAX_EDGES:
         raise UserError(
@@ -39,11 +51,18 @@ def automaton_figure(automaton: Automaton, title: str) -> Figure:
         )
     figure = Figure()
     abbreviate = any(len(atom) > 12 for atom in automaton.atoms)
-    names = [f"p{i}" if abbreviate else atom for i, atom in enumerate(automaton.atoms)]
+    names = [f"p{i}" if abbreviate else spelled(atom) for i, atom in enumerate(automaton.atoms)]
     axes = figure.add_axes((0, 0, 1, 1))
     heights = [_draw_edge(axes, edge, names) for edge in arcs]
     for state in range(automaton.num_states):
         _draw_state(axes, automaton, state)
+    if diagnosis:
+        short = dict(zip(map(spelled, automaton.atoms), names, strict=True))
+        below = min(*heights, 0) - 0.45
+        lines = [
+            _draw_shares(axes, diagnosis, q, below, short) for q in range(automaton.num_states)
+        ]
+        heights.append(below - 0.17 * max(lines) + 0.4)
     axes.add_patch(FancyArrowPatch((-1, 0), (-_RADIUS, 0), **_ARROW))
 
     left, right = -1.3, _SPACING * (automaton.num_states - 1) + 1.3
@@ -67,6 +86,29 @@ def _draw_state(axes: Axes, automaton: Automaton, state: int) -> None:
     for radius in (_RADIUS, 0.82 * _RADIUS) if accepting else (_RADIUS,):
         axes.add_patch(Circle(centre, radius, facecolor=colour, edgecolor=_INK, zorder=3))
     axes.text(*centre, str(state), ha="center", va="center", fontsize=12, zorder=4)
+
+
+def _draw_shares(
+    axes: Axes, diagnosis: Diagnosis, state: int, height: float, names: dict[str, str]
+) -> int:
+    """Returns the number of lines."""
+    losses = [loss for loss in diagnosis.losses if loss.state == state]
+    counts = {
+        "lost on " + re.sub(rf"{QUOTED}|\w+", lambda x: names.get(x[0], x[0]), cause): count
+        for _, cause, count in losses[:_MOST_CAUSES]
+    }
+    counts["lost otherwise"] = sum(loss.episodes for loss in losses[_MOST_CAUSES:])
+    counts["unfinished"] = diagnosis.unfinished[state]
+    failed = "\n".join(
+        textwrap.fill(f"{count / diagnosis.episodes:.1%} {why}", 30)
+        for why, count in counts.items()
+        if count
+    )
+    look: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": 9}
+    reached = f"{diagnosis.reached[state]:.1%} reached"
+    axes.text(_SPACING * state, height, reached, fontweight="bold", **look)
+    axes.text(_SPACING * state, height - 0.2, failed, color=_FAILED, **look)
+    return 1 + len(failed.splitlines())
 
 
 def _draw_edge(axes: Axes, edge: Edge, names: list[str]) -> float:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from jaxmarl_ltl.equilibria.crossplay import CrossPlay
+from jaxmarl_ltl.evaluation.diagnosis import Diagnosis
 from jaxmarl_ltl.studies.results import SeedResult, TaskResults, Variant
 
 STYLE: Any = {
@@ -91,6 +92,22 @@ def return_against_violations(task: TaskResults) -> Figure:
     for axes in grid:
         axes.grid()
     _legend(figure, grid)
+    return figure
+
+
+def states_reached(diagnosis: Diagnosis) -> Figure:
+    """For an automaton that is too large to draw."""
+    figure, [axes] = _panels(1, 2.2, 0.2)
+    failed = np.array(diagnosis.unfinished)
+    for loss in diagnosis.losses:
+        failed[loss.state] += loss.episodes
+    edges = np.arange(len(failed) + 1) - 0.5
+    axes.stairs(diagnosis.reached, edges, fill=True, color=_GREY, alpha=0.5, label="reached")
+    axes.stairs(
+        failed / diagnosis.episodes, edges, fill=True, color="tab:red", label="failed there"
+    )
+    axes.set(xlabel="state of the automaton", ylabel="share of episodes", ylim=(0, 1.03))
+    _legend(figure, [axes])
     return figure
 
 

@@ -1,0 +1,80 @@
+"""What one episode's monitors went through, kept small enough to record for every episode."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, UInt32
+
+from jaxmarl_ltl._core.batching import lookup
+from jaxmarl_ltl.games import Game, GameState
+
+Progress = UInt32[Array, "agents words"]
+"""For each agent: its formula's state; the state and the letter of the last move that changed it;
+and the states visited. The last two are sets of bits."""
+
+
+class Journey(NamedTuple):
+    """One agent's `Progress`, unpacked."""
+
+    state: int
+    source: int
+    letter: frozenset[str]
+    visited: list[int]
+
+
+def start_progress(game: Game, state: GameState) -> Progress | None:
+    """None in a safety task."""
+    if not game.specs:
+        return None
+    letter_words, state_words = _widths(game)
+    blank = np.zeros((game.num_agents, 2 + letter_words + state_words), np.uint32)
+    blank[:, 2 + letter_words] = 1
+    if not game.env.labels_its_start:
+        return jnp.asarray(blank)
+    return follow_progress(game, jnp.asarray(blank), state, game.env.initial_labels(state.env))
+
+
+def follow_progress(
+    game: Game, progress: Progress | None, after: GameState, labels: Bool[Array, "atoms"]
+) -> Progress | None:
+    if progress is None:
+        return None
+    letter_words, state_words = _widths(game)
+    letter = _letters(game, labels, letter_words)
+    state = game.objectives.formula_states(after.monitors).astype(jnp.uint32)[:, None]
+    before, move, visited = jnp.split(progress, [1, 2 + letter_words], axis=1)
+    move = jnp.where(state == before, move, jnp.hstack([before, *letter]))
+    here = (state // 32 == np.arange(state_words)).astype(jnp.uint32) << state % 32
+    return jnp.hstack([state, move, visited | here])
+
+
+def journeys(game: Game, agent: int, recorded: np.ndarray) -> Iterator[tuple[Journey, int]]:
+    """The distinct ones among some episodes' progress, each with how often it occurs."""
+    atoms, letter_words = game.automata[agent].atoms, _widths(game)[0]
+    rows, counts = np.unique(recorded[:, agent], axis=0, return_counts=True)
+    bits = np.unpackbits(rows[:, 2:].astype("<u4").view(np.uint8), axis=1, bitorder="little")
+    for (state, source), own, count in zip(
+        rows[:, :2].tolist(), bits, counts.tolist(), strict=True
+    ):
+        letter = frozenset(atom for atom, bit in zip(atoms, own, strict=False) if bit)
+        yield (
+            Journey(state, source, letter, np.flatnonzero(own[32 * letter_words :]).tolist()),
+            count,
+        )
+
+
+def _letters(game: Game, labels: Bool[Array, "atoms"], words: int) -> list[Array]:
+    """Each automaton's own atoms, as bits."""
+    columns = np.zeros((game.num_agents, max(len(own.atoms) for own in game.automata)), np.int32)
+    for row, automaton in zip(columns, game.automata, strict=True):
+        row[: len(automaton.atoms)] = [game.env.atoms.index(atom) for atom in automaton.atoms]
+    places = np.arange(columns.shape[1], dtype=np.uint32) % 32
+    bits = lookup(labels, jnp.asarray(columns)).astype(jnp.uint32) << places
+    return [bits[:, 32 * i : 32 * i + 32].sum(axis=1, keepdims=True) for i in range(words)]
+
+
+def _widths(game: Game) -> tuple[int, int]:
+    atoms, states = zip(*((len(own.atoms), own.num_states) for own in game.automata), strict=True)
+    return -(-max(atoms) // 32), -(-max(states) // 32)
