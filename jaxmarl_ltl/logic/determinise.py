@@ -17,10 +17,7 @@ from jaxmarl_ltl.logic.limits import MAX_CYCLE_SEARCHES
 from jaxmarl_ltl.logic.minimise import minimise
 
 FINITE_WORDS = "finite-words"
-_IF_FINITE = (
-    f"If its marks are the accepting states for finite words, add `properties: {FINITE_WORDS}` to "
-    "its header."
-)
+_IF_FINITE = f"If it is meant for finite words, add `properties: {FINITE_WORDS}` to its header."
 
 
 class Arc(NamedTuple):
@@ -60,31 +57,43 @@ class Nondeterministic:
 def determinise(automaton: Nondeterministic) -> Automaton:
     """Minimal. On infinite words, its verdicts on a word's prefixes settle on the word's own."""
     if automaton.finite:
-        if not automaton.marks_only_states:
-            raise FormulaError(f"with `{FINITE_WORDS}`, marks belong on states, and not on edges.")
         return _on_finite_words(automaton)
-    has_final_states = automaton.marks_only_states and automaton.acceptance == automaton.bdd.node(0)
+    is_buchi = automaton.acceptance == automaton.bdd.node(0)  # as tools write finite automata too
     if (result := _on_infinite_words(automaton)) is None:
         raise FormulaError(
             "it means something only on infinite words: among the same states, one cycle is "
             "accepted and another is not, as for `G F a`, and no finite trace can tell which goes "
-            "on for ever. " + (_IF_FINITE if has_final_states else "Give it a deadline.")
+            "on for ever. Give it a deadline." + f" {_IF_FINITE}" * is_buchi
         )
-    if has_final_states and _on_steps(result) != _on_steps(_on_finite_words(automaton)):
+    if is_buchi and _on_steps(result) != _on_steps(_on_finite_words(automaton)):
         warnings.warn(
             "The automaton is read on infinite words, as HOA defines, so some traces get another "
-            f"verdict than the mark of the state that they end in. {_IF_FINITE}",
+            f"verdict than the mark that they end on. {_IF_FINITE}",
             stacklevel=3,
         )
     return result
 
 
 def _on_finite_words(automaton: Nondeterministic) -> Automaton:
-    """The subset construction."""
-    final = {q for q, marks in automaton.marks.items() if automaton.accepts_cycle([marks])}
-    moves = {q: [(x.guard, x.target) for x in arcs] for q, arcs in automaton.arcs.items()}
-    draft = _subsets(automaton, set(automaton.starts), moves, set, lambda runs: bool(runs & final))
-    return minimise(draft)
+    """The subset construction. A run's verdict is from its last state's marks, or if edges have
+    any, from its last edge's. 2q + 1 is a run in state q that accepts, and 2q one that does not."""
+    on_states = automaton.marks_only_states
+
+    def run(state: int, edge_marks: frozenset[int] = frozenset()) -> int:
+        marks = automaton.marks.get(state, frozenset()) if on_states else edge_marks
+        return 2 * state + automaton.accepts_cycle([marks])
+
+    moves = {}
+    for state, arcs in automaton.arcs.items():
+        moves[2 * state] = moves[2 * state + 1] = [(x.guard, run(x.target, x.marks)) for x in arcs]
+    draft = _subsets(automaton, set(map(run, automaton.starts)), moves, set)
+    if on_states:
+        return minimise(draft)
+    # Edges give the empty trace no verdict, so it gets the one that saves a state.
+    either = (
+        dataclasses.replace(draft, accepting=(x, *draft.accepting[1:])) for x in (False, True)
+    )
+    return min(map(minimise, either), key=lambda own: own.num_states)
 
 
 def _on_infinite_words(automaton: Nondeterministic) -> Automaton | None:
@@ -101,14 +110,11 @@ def _on_infinite_words(automaton: Nondeterministic) -> Automaton | None:
         moves[2 * state] = [(x.guard, 2 * x.target) for x in arcs]
         moves[2 * state + 1] = [(x.guard, 2 * x.target + 1) for x in arcs if x.target in winning]
 
-    def stays(runs: set[int]) -> bool:
-        return any(run % 2 for run in runs)
-
     def restarted(runs: set[int]) -> set[int]:
-        return runs if stays(runs) else runs | {run + 1 for run in runs}
+        return runs if _accepts(runs) else runs | {run + 1 for run in runs}
 
     starts = {2 * state for state in automaton.starts}
-    result = with_lasting_verdicts(_subsets(automaton, starts, moves, restarted, stays))
+    result = with_lasting_verdicts(_subsets(automaton, starts, moves, restarted))
     return result and minimise(result)
 
 
@@ -149,7 +155,6 @@ def _subsets(
     starts: set[int],
     moves: Mapping[int, list[tuple[int, int]]],
     moving: Callable[[set[int]], set[int]],
-    accepts: Callable[[set[int]], bool],
 ) -> Automaton:
     """A state is a set of runs, as the disjunction of a variable for each."""
     bdd, first = automaton.bdd, len(automaton.atoms)
@@ -163,9 +168,12 @@ def _subsets(
         return reduce_pairwise(bdd.either, terms or [FALSE])
 
     states, roots, nodes = explore(bdd, first, step(starts), lambda state: step(runs(state)))
-    return Automaton(
-        automaton.atoms, tuple(map(accepts, [starts, *map(runs, states)])), roots, nodes
-    )
+    accepting = tuple(map(_accepts, [starts, *map(runs, states)]))
+    return Automaton(automaton.atoms, accepting, roots, nodes)
+
+
+def _accepts(runs: set[int]) -> bool:
+    return any(run % 2 for run in runs)
 
 
 def _on_steps(automaton: Automaton) -> Automaton:

@@ -28,8 +28,8 @@ _EOF = "the end of the file"
 def load_automaton(path: str | os.PathLike[str]) -> Automaton:
     """The minimal automaton of an HOA file, to give in place of a formula.
 
-    With `properties: finite-words`, marks are the accepting states of an automaton on finite
-    words. Any other is on infinite words, and is refused unless finite verdicts can mean the same.
+    With `properties: finite-words`, it accepts the traces that end on a marked state or edge. Any
+    other is on infinite words, and is refused unless finite verdicts can mean the same.
     """
     file = Path(path).expanduser()
     with located(path), recursion_room(MAX_DIAGRAM_OPERATIONS):

@@ -23,7 +23,8 @@ def safety_monitor(automaton: Automaton) -> Automaton:
     if has_cycle(graph, (state for state in live if not accepting[state])):
         raise FormulaError(
             "Not a safety automaton: it can reject for ever while acceptance stays within reach, "
-            "so no finite prefix shows that violation. Use it as an objective, or bound the wait."
+            "so no finite prefix shows that violation. Use it as an objective, or bound the wait. "
+            "To make one from a formula, use `compile_safety` or `automaton --safety`."
         )
     return minimise(dataclasses.replace(automaton, accepting=tuple(q in live for q in graph)))
 

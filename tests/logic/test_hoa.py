@@ -72,9 +72,10 @@ def test_a_recurrence_is_refused_and_the_advice_works(load):
     assert finite == compile_formula("F (a & last)")
 
 
-def test_marks_that_mean_nothing_on_infinite_words_get_a_warning(load):
+@pytest.mark.parametrize("marked", ["State: 1", "f)] 1"])
+def test_marks_that_mean_nothing_on_infinite_words_get_a_warning(load, marked):
     with pytest.warns(UserWarning, match="finite-words"):
-        automaton = load(GUESSES.replace("State: 1", "State: 1 {0}"))
+        automaton = load(GUESSES.replace(marked, f"{marked} {{0}}"))
     assert automaton == compile_formula("F (a & X b)")
 
 
@@ -103,6 +104,20 @@ def test_spots_automata_are_converted_exactly_or_refused(load, style):
             assert verdicts == {is_true(formula, stem, loop)}, theirs
     assert converted > 40
     assert refused > 3
+
+
+@pytest.mark.spot
+def test_spots_finite_automata_have_their_marks_on_edges(load):
+    import spot
+
+    for rng in map(random.Random, range(40)):
+        formula = random_formula(rng, (*BOOLEAN, *FUTURE))
+        theirs = text(formula).replace("X", "X[!]").replace("WX[!]", "X")
+        saved = spot.ltlf_to_mtdfa(spot.formula(theirs)).as_twa().to_str("hoa", "t")
+        ours = load(saved.replace("--BODY--", "properties: finite-words --BODY--"))
+        assert ours.num_states <= compile_formula(text(formula)).num_states
+        for trace in (random_trace(rng, length) for length in range(1, 7)):
+            assert ours.accepts(trace) == is_true(formula, trace), theirs
 
 
 @pytest.mark.spot
