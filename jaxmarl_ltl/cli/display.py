@@ -114,19 +114,25 @@ def print_failures(results: Sequence[Satisfaction]) -> None:
     for spec, *parts in zip(results[0].specs, *(own.diagnoses for own in results), strict=False):
         diagnosis = Diagnosis.pooled(parts)
         if diagnosis.losses or diagnosis.unfinished_share:
-            reached = [f"{state}: {share:.3f}" for state, share in enumerate(diagnosis.reached)]
-            causes = [f"{cause}: {share:.3f}" for cause, share in diagnosis.lost_on.items()]
-            lists = _first(reached[1:], _MOST_STATES), _first(causes, _MOST_CAUSES)
-            rows.append([spec.agent_id, figure(diagnosis.unfinished_share), *lists])
+            unfinished = figure(diagnosis.unfinished_share)
+            rows.append([spec.agent_id, _reached(diagnosis), unfinished, _causes(diagnosis)])
     if rows:
         print("\nWhy objectives failed, as shares of all episodes")
-        print_table(["agent", "unfinished", "reached state", "lost on"], rows)
+        print_table(["agent", "reached state", "unfinished", "lost on"], rows)
 
 
-def _first(items: Sequence[str], most: int) -> str:
-    return (
-        ", ".join([*items[:most], *[f"and {len(items) - most} more"] * (len(items) > most)]) or "-"
-    )
+def _reached(diagnosis: Diagnosis) -> str:
+    shares = diagnosis.reached
+    if len(shares) > _MOST_STATES:
+        return f"{sum(map(bool, shares)):,} of {len(shares):,} (see --json)"
+    return ", ".join(f"{state}: {x:.3f}" for state, x in enumerate(shares) if state) or "-"
+
+
+def _causes(diagnosis: Diagnosis) -> str:
+    causes = [f"{cause}: {figure(share)}" for cause, share in diagnosis.lost_on.items()]
+    if (rest := len(causes) - _MOST_CAUSES) > 0:
+        causes[_MOST_CAUSES:] = [f"and {rest} more"]
+    return ", ".join(causes) or "-"
 
 
 def _print_certificates(evaluation: Evaluation) -> None:
