@@ -1,8 +1,11 @@
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
+from jaxmarl_ltl.cli.display import print_failures
 from jaxmarl_ltl.evaluation.diagnosis import Diagnosis, Loss, cause
+from jaxmarl_ltl.viz.report.figures import states_reached
 from tests.own_games import Ladder, variant
 
 CLIMB = jl.Policy(lambda params, carry, obs, mask, key: (jnp.int32(1), carry))
@@ -37,6 +40,17 @@ def test_a_late_state_of_a_large_automaton_and_an_agent_that_avoids_its_formula(
     assert [q for q, count in enumerate(late.visits) if count] == sorted([*states, doomed])
     assert late.losses == (Loss(states[-1], "!clash", 3),)
     assert avoiding.losses == (Loss(0, "b_top", 3),)
+
+
+def test_a_large_automaton_is_summarised_in_print_and_plotted_as_bars(capsys):
+    game = jl.make(Ladder(), formula="F[0,3] a_top & F count(clash) >= 2")
+    [result] = jl.evaluate_policies(game, [[CLIMB] * 2], episodes=200)
+    own = result.diagnoses[0]
+    print_failures([result])
+    assert f"{np.count_nonzero(own.visits)} of {len(own.visits)} " in capsys.readouterr().out
+    reached, failed = (bars.get_data().values for bars in states_reached(own).axes[0].patches)
+    assert tuple(reached) == own.reached
+    assert failed.sum() == pytest.approx(1 - result.satisfaction[0])
 
 
 def test_a_loss_on_the_starts_own_label():

@@ -1,7 +1,7 @@
 """The ways to give a game its formulas: templates for a team, the past, automata and files."""
 
 import itertools
-import subprocess
+import json
 import sys
 
 import jax
@@ -10,8 +10,9 @@ import pytest
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl import models
+from jaxmarl_ltl.cli import main
 from jaxmarl_ltl.errors import FormulaError
-from jaxmarl_ltl.logic import specialise
+from jaxmarl_ltl.logic import given, specialise
 from jaxmarl_ltl.logic.printing import to_hoa
 from jaxmarl_ltl.logic.templates import in_team
 from tests.own_games import Ladder, variant
@@ -127,29 +128,36 @@ def test_a_shield_keeps_a_deadline(kind):
     assert counts[1] == 0
 
 
-def test_a_run_folder_keeps_its_automata_and_machines(cli, tmp_path):
-    write(tmp_path / "goal.hoa", jl.compile_formula('F[0,4] "{agent}_top"'))
-    (tmp_path / "safe.hoa").write_text(
-        cli("automaton", "--safety", DEADLINE, "--format", "hoa").out
-    )
-    (tmp_path / "pay.toml").write_text('edges = [[0, "clash", 1, -1], [1, "{agent}_top", 2, 2]]')
-    given = "--formula goal.hoa --safety safe.hoa --set reward_machine=pay.toml --set shield=joint"
-    arguments = (
-        f"run tests.own_games:Ladder {given} --set fail=0 --steps 256 --episodes 50 --out run"
-    )
-    assert "Why objectives failed" in cli(*arguments.split()).out
-    assert "States: 7" in cli("automaton", "goal.hoa").out
+def test_a_run_folder_keeps_its_automata_and_machines(cli, tmp_path, monkeypatch):
+    clash = r'"<i>$\\no$"'  # neither a page nor a plot may interpret it
+    env = variant(Ladder, atoms=(r"<i>$\no$", "a_top", "b_top"))
+    write(tmp_path / "goal.hoa", jl.compile_formula(f'!{clash} U "{{agent}}_top"'))
+    monitor = cli("automaton", "--safety", DEADLINE.replace("clash", clash), "--format", "hoa")
+    (tmp_path / "safe.hoa").write_text(monitor.out)
+    (tmp_path / "pay.toml").write_text('edges = [[0, "{agent}_top", 1, 2]]')
+    files = "--formula goal.hoa --safety safe.hoa --set reward_machine=pay.toml --set shield=joint"
+    brief = "--set fail=0 --set hidden=[] --steps 256 --episodes 50 --out run"
+    printed = cli("run", f"{env.__module__}:{env.__name__}", *files.split(), *brief.split()).out
+    assert f"{clash} & !a_top: 0." in printed.partition("Why objectives failed")[2]
     for name in ("goal.hoa", "safe.hoa", "pay.toml"):
         (tmp_path / name).unlink()
 
-    program = (
-        "import sys, tests.own_games, jaxmarl_ltl as jl; run = jl.load_run(sys.argv[1]); "
-        "print(jl.evaluate(run).seeds == run.evaluation.seeds, run.game.options.reward_machine)"
-    )
-    root = jl.__path__[0] + "/.."
-    output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "run"], cwd=root)
-    assert output.startswith(b"True (RewardMachine(")
+    monkeypatch.setattr(given, "_BY_DIGEST", {})  # as in another process
+    jl.Shield.from_json(json.loads((tmp_path / "run/shield.json").read_bytes()), env(0.0)).verify()
+    given._BY_DIGEST.clear()
+    run = jl.load_run("run")
+    assert run.game.options.reward_machine == (jl.RewardMachine([(0, "{agent}_top", 1, 2)]),)
+    assert jl.evaluate(run).seeds == run.evaluation.seeds
 
     page = jl.write_report(["run"], play=False)
-    assert "Why objectives failed" in page.read_text("utf-8")
+    failures = page.read_text("utf-8").partition("Why objectives failed")[2]
+    assert "lost on &quot;&lt;i&gt;" in failures
+    assert "<i>" not in page.read_text("utf-8")
     assert len(list(page.parent.glob("figures/*failures*.pdf"))) == 2
+
+
+def test_an_automaton_is_printed_in_utf_8_in_any_locale(tmp_path, monkeypatch):
+    with (path := tmp_path / "door.hoa").open("w", encoding="ascii") as file:
+        monkeypatch.setattr(sys, "stdout", file)
+        assert main(["automaton", 'F "Tür"', "--format", "hoa"]) == 0
+    assert jl.load_automaton(path) == jl.compile_formula('F "Tür"')

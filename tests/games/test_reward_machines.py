@@ -87,7 +87,8 @@ def test_a_counterfactual_step_pays_what_another_episode_would_have():
 def test_counterfactual_replay_learns_what_the_machine_pays_for(tmp_path):
     stay_down = jl.RewardMachine([(0, "{agent}_top", 1, -1)])
     settings = {"formula": FORMULA, "reward_machine": [stay_down, None], "episodes": 200}
-    run = jl.train(Ladder(fail=0.0), "ippo_cer", steps=30_000, out=tmp_path / "run", **settings)
+    settings |= {"steps": 30_000, "hidden": [16]}
+    run = jl.train(Ladder(fail=0.0), "ippo_cer", out=tmp_path / "run", **settings)
     first, second = run.evaluation.seeds[0].satisfaction
     assert first < 0.2 < 0.9 < second
 
@@ -107,6 +108,15 @@ def test_a_machine_comes_from_a_file_beside_the_task_and_outranks_its_reward(tmp
 
     plain = jl.make(Ladder(), formula=FORMULA, reward_mode="early")
     assert jl.make_learner(plain, reward_machine=MACHINE).game.options == expected
+
+
+def test_states_keep_the_numbers_that_stored_policies_know():
+    game = jl.make(Ladder(), formula=FORMULA, reward_machine=MACHINE, monitor_encoding="index")
+    product = game.objectives.monitors.automata[0]
+    assert product.run([{"clash"}, {"a_top"}]) == [0, 1, 4]
+    assert product.run([{"a_top"}, {"clash"}]) == [0, 2, 3]
+    space = jl.to_pettingzoo(game, flatten=False).observation_space("a")["monitor"]
+    assert space.high.max() == product.num_states - 1 == 4
 
 
 def test_a_policy_keeps_observing_its_machine_in_another_game():
