@@ -13,7 +13,7 @@ from jaxmarl_ltl.logic.bdd import FALSE, TRUE, Diagrams
 from jaxmarl_ltl.logic.compiler import compile_formula
 from jaxmarl_ltl.logic.exploration import explore
 from jaxmarl_ltl.logic.formula import spelled
-from jaxmarl_ltl.logic.limits import MAX_REWARD, MAX_STATES, TooLargeError
+from jaxmarl_ltl.logic.limits import MAX_ATOMS, MAX_REWARD, MAX_STATES, TooLargeError
 from jaxmarl_ltl.logic.parser import parse_formula
 from jaxmarl_ltl.logic.printing import edges as edges_of
 
@@ -128,6 +128,8 @@ def _payer(machine: RewardMachine, valid: Sequence[str]) -> tuple[Automaton, lis
     edges = [*machine.edges, *(RewardEdge(state, "true", state, 0.0) for state in states)]
     guards = {text: _condition(text, valid) for text in dict.fromkeys(x.when for x in edges)}
     atoms = tuple(dict.fromkeys(atom for guard in guards.values() for atom in guard.atoms))
+    if len(atoms) > MAX_ATOMS:
+        raise FormulaError(f"Its conditions name {len(atoms):,} atoms; the limit is {MAX_ATOMS}.")
     bdd, moves = Diagrams(), dict.fromkeys(states, FALSE)
     by_leaf = {bdd.node(len(atoms) + number): edge for number, edge in enumerate(edges)}
     for leaf, edge in reversed(by_leaf.items()):

@@ -9,7 +9,7 @@ import pytest
 import jaxmarl_ltl as jl
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.learners.counterfactual import counterfactual_step, open_states
-from tests.own_games import Ladder
+from tests.own_games import Ladder, variant
 
 FORMULA = "F {agent}_top"
 EDGES = [
@@ -151,3 +151,10 @@ def test_refusals(edges, settings, message):
         jl.make(
             Ladder(), **{"formula": FORMULA, **settings}, reward_machine=jl.RewardMachine(edges)
         )
+
+
+def test_a_machine_over_too_many_atoms_is_refused():
+    atoms = tuple(f"cell_{i}" for i in range(65))
+    machine = jl.RewardMachine([(0, atom, 0, 1) for atom in atoms])
+    with pytest.raises(UserError, match="65 atoms; the limit is 64"):
+        jl.make(variant(Ladder, atoms=atoms)(), formula="F cell_0", reward_machine=machine)
