@@ -1,6 +1,5 @@
 """Why an objective failed: how far episodes got in its automaton, and where they were lost."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmarl_ltl.evaluation.play import Records
-from jaxmarl_ltl.evaluation.progress import journeys
+from jaxmarl_ltl.evaluation.progress import endings, visits
 from jaxmarl_ltl.games import Game
 from jaxmarl_ltl.logic import Automaton
 from jaxmarl_ltl.logic.formula import spelled
@@ -42,8 +41,8 @@ class Diagnosis:
         lost = Counter[tuple[int, str]]()
         for part in parts:
             lost.update({(state, cause): count for state, cause, count in part.losses})
-        visits, unfinished = np.sum([(x.visits, x.unfinished) for x in parts], axis=0).tolist()
-        return cls(tuple(visits), tuple(unfinished), _losses(lost))
+        visited, unfinished = np.sum([(x.visits, x.unfinished) for x in parts], axis=0).tolist()
+        return cls(tuple(visited), tuple(unfinished), _losses(lost))
 
     @property
     def episodes(self) -> int:
@@ -88,20 +87,17 @@ class DiagnosisTally:
 
     def _diagnosis(self, agent: int, progress: np.ndarray) -> Diagnosis:
         automaton, wanted = self._game.automata[agent], self._game.specs[agent].maximises
-        visits, unfinished = np.zeros((2, automaton.num_states), int)
-        lost, cause_of = (
-            Counter[tuple[int, str]](),
-            functools.cache(functools.partial(cause, automaton)),
-        )
-        for (state, source, letter, visited), count in journeys(self._game, agent, progress):
-            visits[visited] += count
+        lost, unfinished = Counter[tuple[int, str]](), [0] * automaton.num_states
+        for (state, source, letter), count in endings(self._game, agent, progress):
             if automaton.accepting[state] == wanted:
                 continue
             if automaton.sinks[state]:
-                lost[source, cause_of(source, letter)] += count
+                lost[source, cause(automaton, source, letter)] += count
             else:
                 unfinished[state] += count
-        return Diagnosis(tuple(visits.tolist()), tuple(unfinished.tolist()), _losses(lost))
+        return Diagnosis(
+            tuple(visits(self._game, agent, progress)), tuple(unfinished), _losses(lost)
+        )
 
 
 def cause(automaton: Automaton, state: int, letter: frozenset[str]) -> str:

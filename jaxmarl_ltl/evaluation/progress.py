@@ -1,5 +1,6 @@
 """What one episode's monitors went through, kept small enough to record for every episode."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,13 +16,12 @@ Progress = UInt32[Array, "agents words"]
 and the states visited. The last two are sets of bits."""
 
 
-class Journey(NamedTuple):
-    """One agent's `Progress`, unpacked."""
+class Ending(NamedTuple):
+    """An agent's last state, with the state and the letter that led to it."""
 
     state: int
     source: int
     letter: frozenset[str]
-    visited: list[int]
 
 
 def start_progress(game: Game, state: GameState) -> Progress | None:
@@ -50,19 +50,19 @@ def follow_progress(
     return jnp.hstack([state, move, visited | here])
 
 
-def journeys(game: Game, agent: int, recorded: np.ndarray) -> Iterator[tuple[Journey, int]]:
+def endings(game: Game, agent: int, recorded: np.ndarray) -> Iterator[tuple[Ending, int]]:
     """The distinct ones among some episodes' progress, each with how often it occurs."""
-    atoms, letter_words = game.automata[agent].atoms, _widths(game)[0]
-    rows, counts = np.unique(recorded[:, agent], axis=0, return_counts=True)
-    bits = np.unpackbits(rows[:, 2:].astype("<u4").view(np.uint8), axis=1, bitorder="little")
-    for (state, source), own, count in zip(
-        rows[:, :2].tolist(), bits, counts.tolist(), strict=True
-    ):
-        letter = frozenset(atom for atom, bit in zip(atoms, own, strict=False) if bit)
-        yield (
-            Journey(state, source, letter, np.flatnonzero(own[32 * letter_words :]).tolist()),
-            count,
-        )
+    atoms, rows = game.automata[agent].atoms, recorded[:, agent, : 2 + _widths(game)[0]]
+    for (state, source, *words), count in Counter(zip(*rows.T.tolist(), strict=True)).items():
+        letter = frozenset(atom for i, atom in enumerate(atoms) if words[i // 32] >> i % 32 & 1)
+        yield Ending(state, source, letter), count
+
+
+def visits(game: Game, agent: int, recorded: np.ndarray) -> list[int]:
+    """By state, in how many of those episodes the agent reached it."""
+    words = np.ascontiguousarray(recorded[:, agent, 2 + _widths(game)[0] :].T)
+    counts = np.stack([np.count_nonzero(words >> bit & 1, axis=1) for bit in range(32)], axis=1)
+    return counts.ravel()[: game.automata[agent].num_states].tolist()
 
 
 def _letters(game: Game, labels: Bool[Array, "atoms"], words: int) -> list[Array]:
