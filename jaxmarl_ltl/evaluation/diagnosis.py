@@ -24,7 +24,10 @@ class Loss(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Of one agent. Counts are of episodes, by state of its formula's automaton."""
+    """How far one agent's episodes got, and what they were lost on.
+
+    Counts are of episodes, by state of its formula's automaton.
+    """
 
     visits: tuple[int, ...]  # those that reached the state
     unfinished: tuple[int, ...]  # those that failed by ending there, while they could still win
