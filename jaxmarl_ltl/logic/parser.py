@@ -99,7 +99,7 @@ _WITH_BOUNDS: Mapping[str, Op] = {
     Op.UNTIL: Op.BOUNDED_UNTIL,
 }
 _DEADLINE = "For 'p within 10 steps', write 'F[0,10] p'."
-_PLACEHOLDERS = "The placeholders are '{agent}' and '{other}', and only games fill them in."
+_PLACEHOLDERS = "Did you mean '{agent}'? Only games fill it in, and likewise '{other}'."
 _END = (
     "Tools disagree on 'end': it is the last step in some, for which write 'last', and the place "
     "after that in others, so that 'WX end' is 'last' and 'end' itself 'false'."
