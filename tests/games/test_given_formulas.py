@@ -114,18 +114,14 @@ def test_every_form_of_a_formula_makes_the_same_monitors(tmp_path):
         assert (game.automata, game.safety_automata) == expected
 
 
-@pytest.mark.parametrize("kind", ["factorised", "joint", "contract"])
-def test_a_shield_keeps_a_deadline(kind):
-    safety = (
-        "F[0,4] {agent}_top & G (b_top -> O clash)" if kind == "joint" else "F[0,4] {agent}_top"
-    )
-    counts = []
-    for shield in (None, kind):
+def test_every_kind_of_shield_keeps_a_deadline():
+    def violations(shield, safety="F[0,4] {agent}_top"):
         game = jl.make(Ladder(fail=0.0), safety=safety, shield=shield)
-        [result] = jl.evaluate_policies(game, [[jl.uniform_policy()] * 2], episodes=200)
-        counts.append(result.violations)
-    assert counts[0] > 100
-    assert counts[1] == 0
+        return jl.evaluate_policies(game, [[jl.uniform_policy()] * 2], episodes=200)[0].violations
+
+    assert violations(None) > 100
+    assert violations("factorised") == violations("contract") == 0
+    assert violations("joint", "F[0,4] {agent}_top & G (b_top -> O clash)") == 0
 
 
 def test_a_run_folder_keeps_its_automata_and_machines(cli, tmp_path, monkeypatch):
@@ -137,8 +133,12 @@ def test_a_run_folder_keeps_its_automata_and_machines(cli, tmp_path, monkeypatch
     (tmp_path / "pay.toml").write_text('edges = [[0, "{agent}_top", 1, 2]]')
     files = "--formula goal.hoa --safety safe.hoa --set reward_machine=pay.toml --set shield=joint"
     brief = "--set fail=0 --set hidden=[] --steps 256 --episodes 50 --out run"
-    printed = cli("run", f"{env.__module__}:{env.__name__}", *files.split(), *brief.split()).out
+    command = f"run {env.__module__}:{env.__name__} {files} {brief}".split()
+    printed = cli(*command).out
     assert f"{clash} & !a_top: 0." in printed.partition("Why objectives failed")[2]
+    assert "already holds" in cli(*command).err
+    (tmp_path / "pay.toml").write_text('edges = [[0, "{agent}_top", 1, 3]]')
+    assert "another run (game.reward_machine is" in cli(*command, status=2).err
     for name in ("goal.hoa", "safe.hoa", "pay.toml"):
         (tmp_path / name).unlink()
 
@@ -147,7 +147,7 @@ def test_a_run_folder_keeps_its_automata_and_machines(cli, tmp_path, monkeypatch
     given._BY_DIGEST.clear()
     run = jl.load_run("run")
     assert run.game.options.reward_machine == (jl.RewardMachine([(0, "{agent}_top", 1, 2)]),)
-    assert jl.evaluate(run).seeds == run.evaluation.seeds
+    assert jl.compile_formula(run.game.specs[0].formula) == run.game.automata[0]
 
     page = jl.write_report(["run"], play=False)
     failures = page.read_text("utf-8").partition("Why objectives failed")[2]
