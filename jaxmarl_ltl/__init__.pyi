@@ -10,6 +10,7 @@ from .equilibria.crossplay import CrossPlay, cross_play
 from .equilibria.nashconv import NashConv
 from .errors import ConformanceError, EvaluationWarning, FormulaError, ObjectiveWarning, UserError
 from .evaluation import Certificate, Failure, Performance, Satisfaction, evaluate_policies
+from .evaluation.diagnosis import Diagnosis
 from .evaluation.seeds import Evaluation
 from .games import (
     Game,
@@ -29,9 +30,11 @@ from .logic import (
     Automaton,
     Formula,
     Monitors,
+    RewardMachine,
     compile_formula,
     compile_safety,
     holds,
+    load_automaton,
     parse_formula,
 )
 from .reference.possibility import Impossibility, compare
@@ -50,6 +53,7 @@ from .runs.tables import Row, cross_play_runs, evaluate_runs
 from .shields import CertificateError, Shield, UnrealizableError
 from .studies import Cell, Ranking, StudyResult, run_study
 from .tasks.api import make, make_learner
+from .tasks.machine_files import load_reward_machine
 from .viz.report import write_report
 
 __all__ = [
@@ -66,6 +70,7 @@ __all__ = [
     "CoinsExperimentSpec",
     "ConformanceError",
     "CrossPlay",
+    "Diagnosis",
     "Environment",
     "Evaluation",
     "EvaluationWarning",
@@ -93,6 +98,7 @@ __all__ = [
     "Policy",
     "QSettings",
     "Ranking",
+    "RewardMachine",
     "Row",
     "Run",
     "Satisfaction",
@@ -118,6 +124,8 @@ __all__ = [
     "evaluate_runs",
     "grid",
     "holds",
+    "load_automaton",
+    "load_reward_machine",
     "load_run",
     "load_shield",
     "make",

@@ -6,6 +6,7 @@ import jax
 import pytest
 from hypothesis import settings
 
+import jaxmarl_ltl as jl
 from jaxmarl_ltl.logic import spot_backend
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # for the processes that tests start, too
@@ -44,8 +45,11 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """Commands that run in a process of their own leave nothing in the user's cache."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    """Tests and the commands that they start share a new cache, and leave the user's alone."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["XDG_CACHE_HOME"] = str(base / "cache")
+    jl.cache_compilations()
 
 
 @pytest.fixture(scope="session")

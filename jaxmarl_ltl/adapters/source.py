@@ -78,7 +78,7 @@ class Source:
         if self.game:
             seen = self._shape_at_start(self.game.observe)
             numbered = self.game.options.monitor_encoding == "index"
-            shown = self.game.automata or self.game.safety_automata
+            shown = self.game.objectives.monitors.automata or self.game.safety_automata
             largest = max(1, *(automaton.num_states - 1 for automaton in shown)) if numbered else 1
             monitor = Box(seen.monitor.shape[1:], jnp.float32, high=largest)
             clock = Box(seen.clock.shape[1:], jnp.float32)

@@ -241,6 +241,11 @@ class Environment(Settings, ABC, Generic[State, Noise]):
         """Names besides `{agent}` that a safety template may use, with what each stands for."""
         return {}
 
+    @property
+    def atom_aliases(self) -> Mapping[str, str]:
+        """Other names that a formula may give in quotes, each with the atom that it means."""
+        return {}
+
     def info(self, state: State, rewards: Float[Array, "agents"]) -> dict[str, Array]:
         """Extras for an adapter's `infos`, each with a leading agent axis."""
         return {}

@@ -16,6 +16,7 @@ from jaxmarl_ltl._core.devices import ENVS, devices, fetch, mesh_for, tracing_on
 from jaxmarl_ltl._core.platforms import while_in_blocks
 from jaxmarl_ltl.envs.protocol import NO_LIMIT, OVERFLOW
 from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.evaluation.progress import follow_progress, start_progress
 from jaxmarl_ltl.games import Game, GameState, Policy
 from jaxmarl_ltl.games.masks import FAULT
 from jaxmarl_ltl.games.match import Match, SeatMemories
@@ -34,6 +35,7 @@ class Records(NamedTuple):
     returns: Any  # [episodes, agents], in a safety task alone
     length: Any  # [episodes], likewise
     masking: Any  # [episodes, 2], under a shield: how many actions were legal, and how many masked
+    progress: Any  # [episodes, agents, words], with objectives
 
 
 def check_playable(game: Game) -> None:
@@ -126,6 +128,7 @@ class _Lane(NamedTuple):
     memories: SeatMemories
     returns: Array
     masking: Array
+    progress: Array | None
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -145,7 +148,7 @@ def play_some(
     def start(episode: Array, key: PRNGKeyArray, first: Array, match: Match) -> _Lane:
         reset_key, play_key = jax.random.split(jax.random.fold_in(key, first + episode))
         state, memories = match.start(reset_key)
-        counts = jnp.zeros(agents), jnp.zeros(2)
+        counts = jnp.zeros(agents), jnp.zeros(2), start_progress(game, state)
         return _Lane(episode, jnp.bool_(False), play_key, state, memories, *counts)
 
     fresh = key, first, match.without_parameters()
@@ -159,6 +162,7 @@ def play_some(
             returns,
             length,
             masking,
+            lane.progress,
         )
 
     def step(lane: _Lane) -> tuple[_Lane, Array, Records, Array]:
@@ -174,7 +178,8 @@ def play_some(
         overflow = no if outcome.overflow is None else outcome.overflow
         unknown = (actions < 0) | (actions >= game.num_actions)
         wrong = jnp.hstack([unknown, fault, overflow]) & (lane.episode < count)
-        counts = lane.returns + outcome.rewards, masking
+        went = follow_progress(game, lane.progress, state, outcome.labels)
+        counts = lane.returns + outcome.rewards, masking, went
         episode = lane.episode + width * outcome.done
         lane = _Lane(episode, outcome.done, lane.key, state, memories, *counts)
         return lane, row, record(lane), wrong

@@ -107,8 +107,8 @@ class NetworkSettings(LearnerSettings):
 class PPOSettings(NetworkSettings):
     """If `minibatches` does not divide the batch, the nearest smaller divisor is used.
 
-    share_torso: the critic is a head on the actor's torso, which halves the work. A central
-        critic, and a constrained learner's, always have networks of their own.
+    share_torso: the critic is a head on the actor's torso, which halves the work. `value_weight`
+        then decides how far the torso serves it.
     regulariser: what `entropy_weight` weighs.
     final_entropy_weight: if given, the weight moves to it geometrically over the budget.
     bounded_value: a sigmoid keeps values in the range that verdict rewards can sum to.
@@ -129,7 +129,7 @@ class PPOSettings(NetworkSettings):
     )
 
     learning_rate: NonNegative = 3e-3
-    share_torso: bool = True
+    share_torso: bool = False
     epochs: Count = 1
     minibatches: Count = 8
     gae_lambda: Probability = 0.9

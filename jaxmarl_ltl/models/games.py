@@ -11,7 +11,9 @@ from jaxmarl_ltl.envs.caching import remembered
 from jaxmarl_ltl.errors import UserError, located
 from jaxmarl_ltl.games import Game, SpecPair
 from jaxmarl_ltl.games.match import shield_profile
+from jaxmarl_ltl.games.specs import instance
 from jaxmarl_ltl.logic import Formula, compile_formula, parse_formula
+from jaxmarl_ltl.logic.sources import as_text
 from jaxmarl_ltl.models import information, seating
 from jaxmarl_ltl.models.enumeration import MAX_STATES, MAX_TRANSITIONS, explore
 from jaxmarl_ltl.models.game_model import GameModel
@@ -191,8 +193,8 @@ def _question(game: Game, agent: int | str, formula: str | Formula | None) -> Ga
     """A game whose objective is the formula, so that it is read just as one would be."""
     if formula is None:
         return None
-    text = SpecPair(str(formula), agent_id=game.agents[game.agent_index(agent)]).formula
     with located("In the formula"):
+        text = instance(as_text(formula), game.agents[game.agent_index(agent)], game.env)
         automaton = compile_formula(parse_formula(text, game.env.atoms))
     specs = [SpecPair(text, agent_id=own) for own in game.agents]
     return Game(game.env, specs, automata=(automaton,) * game.num_agents)

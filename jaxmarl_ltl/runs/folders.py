@@ -11,6 +11,7 @@ from typing import Any
 from jaxmarl_ltl._core import storage
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
 from jaxmarl_ltl.errors import UserError
+from jaxmarl_ltl.games.options import MACHINE
 from jaxmarl_ltl.runs.fingerprints import PartsFingerprint
 from jaxmarl_ltl.runs.former_defaults import with_former_defaults
 from jaxmarl_ltl.tasks.descriptions import spelled
@@ -34,6 +35,11 @@ def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int)
     settings = {f"{title}.{k}": v for title, table in sections.items() for k, v in table.items()}
     settings.pop("parameters.model", None)  # a model counts by its fingerprint, not by its place
     settings.pop("parameters.loop_bound", None)  # it can stop a run, but change none
+    # What format 1 lacks counts only where it is used, so that stored fingerprints still match.
+    if machines := settings.pop(f"game.{MACHINE}"):
+        settings[f"game.{MACHINE}"] = storage.fingerprint(machines)[:8]
+    if settings.pop("ppo.share_torso", False):
+        settings["ppo.share_torso"] = True
     general = {"env": task.env_name, "env_version": env_version, "algorithm": algorithm}
     return general | {"seeds": tuple(seeds)} | settings
 

@@ -3,7 +3,13 @@
 from jaxmarl_ltl.tasks.task import Task
 
 _FORMER = {
-    "ppo": {"share_torso": False, "epochs": 2, "minibatches": 4, "learning_rate": 2e-3},
+    "ppo": {
+        "epochs": 2,
+        "minibatches": 4,
+        "learning_rate": 2e-3,
+        "share_torso": False,
+        "value_weight": 0.5,
+    },
     "q": {"gradient_steps": 4, "batch_windows": 64},
 }
 

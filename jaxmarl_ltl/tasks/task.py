@@ -139,9 +139,9 @@ class Task:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any], algorithm: str) -> "Task":
-        parts = vars(Parts.from_json(fields.get("parts", {})))
-        ppo = {"share_torso": False, **fields.get("ppo", {})}  # format 1 had no other kind
-        return cls.of({**fields, "parts": parts, "ppo": ppo}, algorithm)
+        return cls.of(
+            {**fields, "parts": vars(Parts.from_json(fields.get("parts", {})))}, algorithm
+        )
 
     @classmethod
     def around(cls, game: Game, algorithm: str) -> "Task":

@@ -58,7 +58,8 @@ def record(
         watching = state.safety.monitors.tolist() if state.safety else []
         safe = tuple(a.accepting[q] for a, q in zip(game.safety_automata, watching, strict=True))
         atoms = tuple(itertools.compress(game.env.atoms, labels.tolist()))
-        monitors, shield = tuple(state.monitors.tolist()), state.shield
+        monitors = tuple(game.objectives.formula_states(state.monitors).tolist())
+        shield = state.shield
         if shield and shield.fault:
             raise UserError(FAULT)
         blocked = None if shield is None else np.asarray(blocked_actions(state))

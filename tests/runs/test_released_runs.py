@@ -58,7 +58,7 @@ def test_a_default_that_has_changed_is_kept_unless_it_is_asked_for(tmp_path):
 
     kept = again().task.learning["ppo"]
 
-    assert (kept.share_torso, kept.epochs, kept.minibatches) == (False, 2, 4)
+    assert (kept.learning_rate, kept.epochs, kept.minibatches) == (2e-3, 2, 4)
     with pytest.raises(UserError, match="epochs is 2 there and 1 here"):
         again(epochs=1)
 

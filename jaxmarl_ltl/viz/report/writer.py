@@ -14,14 +14,15 @@ from jaxmarl_ltl.studies import rankings, summaries
 from jaxmarl_ltl.studies.rankings import Ranking, RankSettings
 from jaxmarl_ltl.studies.results import Results, SeedResult, TaskResults, gather
 from jaxmarl_ltl.viz.animation import write_gif
-from jaxmarl_ltl.viz.automaton import automaton_figure
+from jaxmarl_ltl.viz.automaton import MOST_STATES_ON_A_PAGE, automaton_figure
 from jaxmarl_ltl.viz.replay import policy_players, record
 from jaxmarl_ltl.viz.report import figures
+from jaxmarl_ltl.viz.report.failures import add_failures
 from jaxmarl_ltl.viz.report.page import MARK, Page
 
 PAGE = "report.html"
 _MOST_PLAYED = 100  # profiles in all rounds, of a cross-play that no study has saved
-_MOST_AUTOMATA, _WIDEST_AUTOMATON, _REPLAY_STEPS = 4, 12, 100
+_MOST_AUTOMATA, _REPLAY_STEPS = 4, 100
 
 
 def write(
@@ -102,6 +103,7 @@ def _add_task(page: Page, task: TaskResults, studies: Sequence[Path], play: bool
         _add_ranking(page, task, rankings.find_any(studies, task), play)
     page.heading("Automata")
     _add_automata(page, task)
+    add_failures(page, task)
     if play and task.game.env.provides("frame"):
         page.heading("Replay")
         _add_replay(page, task)
@@ -131,7 +133,7 @@ def _add_automata(page: Page, task: TaskResults) -> None:
     distinct = list(dict(zip(formulas, automata, strict=True)).items())
     for number, (formula, automaton) in enumerate(distinct[:_MOST_AUTOMATA]):
         try:
-            if automaton.num_states > _WIDEST_AUTOMATON:
+            if automaton.num_states > MOST_STATES_ON_A_PAGE:
                 raise UserError(f"Its {automaton.num_states:,} states do not fit on a page.")
             page.figure(automaton_figure(automaton, ""), f"automaton {number}", formula)
         except UserError as error:
