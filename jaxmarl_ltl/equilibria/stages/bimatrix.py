@@ -1,0 +1,116 @@
+"""The best Nash equilibrium of two players, among all that there are.
+
+Every equilibrium, in a degenerate game too, is a mixture of extreme ones, and those are pairs of
+vertices of the players' best-response polytopes. With one player's mixture fixed, the other's
+equilibrium mixtures form a convex set. Over that set its own payoff is constant, and its
+opponent's linear. So the best equilibrium has one player at a vertex, and the other between two.
+"""
+
+import itertools
+import math
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxmarl_ltl.equilibria.stages.games import Criteria, Joint, Payoffs, batches, independently
+from jaxmarl_ltl.models.sparse import ModelError
+
+MOST_SUPPORTS = math.comb(20, 10)  # of one game
+
+Mixtures = Float[np.ndarray, "games mixtures actions"]
+
+
+def best_nash(payoffs: Payoffs, criteria: Criteria) -> Joint:
+    games, _, rows, columns = payoffs.shape
+    supports = math.comb(rows + columns, rows)
+    if supports > MOST_SUPPORTS or games * supports > criteria.effort:
+        raise ModelError(
+            f"A step has {games:,} games of {rows} by {columns} actions, with {supports:,} pairs "
+            "of supports each, which is too many for Nash though not for the concept 'correlated'."
+        )
+    parts = batches(games, supports * min(rows, columns) ** 2)
+    return np.concatenate([_best(payoffs[part], criteria) for part in parts])
+
+
+def _best(payoffs: Payoffs, criteria: Criteria) -> Joint:
+    xs = _vertices(payoffs[:, 1].swapaxes(1, 2), criteria.tolerance)
+    ys = _vertices(payoffs[:, 0], criteria.tolerance)
+    parts = batches(len(payoffs), 4 * xs.shape[1] * ys.shape[1])
+    return np.concatenate([_best_pair(payoffs[p], xs[p], ys[p], criteria) for p in parts])
+
+
+def _vertices(theirs: Float[np.ndarray, "games rows columns"], tolerance: float) -> Mixtures:
+    """Each mixture of some columns against which as many rows are best responses.
+
+    Where a game has fewer than another, its first is repeated.
+    """
+    games, rows, columns = theirs.shape
+    owners, found = [np.repeat(np.arange(games), columns)], [np.tile(np.eye(columns), (games, 1))]
+    for size in range(2, min(rows, columns) + 1):
+        tied, mixed = (np.array([*itertools.combinations(range(n), size)]) for n in (rows, columns))
+        # The first of the tied rows pays as much as each other one, and the weights sum to 1.
+        margins = (theirs[:, tied[:, 1:]] - theirs[:, tied[:, :1]])[..., mixed].swapaxes(2, 3)
+        # No mixture undoes a margin that has one sign throughout.
+        game, row, column = np.nonzero(_changes_sign(margins).all(axis=3))
+        weights = _null_mixtures(margins[game, row, column])
+        mixtures = np.zeros((len(game), columns))
+        np.put_along_axis(mixtures, mixed[column], weights, axis=1)
+        worth = np.einsum("krc,kc->kr", theirs[game], mixtures)
+        is_best = worth[np.arange(len(game)), tied[row, 0]] >= worth.max(axis=1) - tolerance
+        kept = is_best & (weights > 0).all(axis=1)  # with a 0, it is found at a smaller size
+        owners.append(game[kept])
+        found.append(mixtures[kept])
+
+    order = np.argsort(np.concatenate(owners), kind="stable")
+    counts = np.bincount(np.concatenate(owners))[:, None]
+    places = np.arange(counts.max())
+    firsts = counts.cumsum(axis=0) - counts
+    return np.concatenate(found)[order[firsts + places * (places < counts)]]
+
+
+def _changes_sign(margins: np.ndarray) -> np.ndarray:
+    columns = np.moveaxis(margins, -1, 0)
+    return np.any([x > 0 for x in columns], axis=0) & np.any([x < 0 for x in columns], axis=0)
+
+
+def _null_mixtures(margins: Float[np.ndarray, "systems size-1 size"]) -> np.ndarray:
+    """The weights of sum 1 that make every margin 0, or zeros if there is no single solution."""
+    count, _, size = margins.shape
+    scaled = margins / abs(margins).max(axis=2, keepdims=True)
+    systems = np.concatenate([scaled, np.ones((count, 1, size))], axis=1)
+    regular, weights = np.linalg.det(systems) != 0, np.zeros((count, size))
+    weights[regular] = np.linalg.solve(systems[regular], np.eye(size)[-1])
+    return np.where(abs(weights) <= 1, weights, 0)
+
+
+def _best_pair(payoffs: Payoffs, xs: Mixtures, ys: Mixtures, criteria: Criteria) -> Joint:
+    of_rows, of_columns = payoffs[:, 0] @ ys.swapaxes(1, 2), xs @ payoffs[:, 1]
+    # What each player's best response gets, which in an equilibrium is its payoff.
+    first, second = of_rows.max(axis=1), of_columns.max(axis=2)
+    regrets = np.maximum(
+        first[:, None] - xs @ of_rows, second[:, :, None] - of_columns @ ys.swapaxes(1, 2)
+    )
+    paired = regrets <= np.maximum(regrets.min(axis=(1, 2), keepdims=True), criteria.tolerance)
+
+    replies_y, of_first = _replies(paired, ys, first, second, criteria)
+    replies_x, of_second = _replies(paired.swapaxes(1, 2), xs, second, first, criteria)
+    values = np.stack([np.hstack([of_first, first]), np.hstack([second, of_second])], axis=2)
+    is_paired = np.hstack([paired.any(axis=2), paired.any(axis=1)])
+    best = np.arange(len(xs)), criteria.best(values, np.where(is_paired, 0, np.inf))
+    return independently(np.hstack([xs, replies_x])[best], np.hstack([replies_y, ys])[best])
+
+
+def _replies(
+    paired: np.ndarray, vertices: Mixtures, given: np.ndarray, taken: np.ndarray, criteria: Criteria
+) -> tuple[Mixtures, np.ndarray]:
+    """For each vertex of one player, the other's best equilibrium mixture and what it gives.
+
+    The other's `vertices` give the player `given`, and the player's give the other `taken`.
+    """
+    games = np.arange(len(paired))[:, None]
+    worst = games, np.where(paired, given[:, None], np.inf).argmin(axis=2)
+    best = games, np.where(paired, given[:, None], -np.inf).argmax(axis=2)
+    room = given[best] - given[worst]
+    excess = (given[best] - taken).clip(0, room) * (criteria.select == "fair")
+    share = (excess / np.where(room > 0, room, 1))[..., None]
+    return share * vertices[worst] + (1 - share) * vertices[best], given[best] - excess
