@@ -28,7 +28,8 @@ class Policy:
     the first seat that has one.
 
     The `correlated` seats of a match all get the same key, so they can draw one joint action and
-    each play its part. No `distribution` describes that.
+    each play its part. No `distribution` describes that, so for exact solvers they share a
+    `mediator(params, obs, mask) -> [joint actions]`. A deviator hears its own part of that draw.
     """
 
     apply: Callable[..., tuple[Int[Array, ""], Any]] = struct.field(pytree_node=False)
@@ -41,6 +42,7 @@ class Policy:
     game: Game | None = struct.field(default=None, pytree_node=False)
     shield_profile: Any = None
     correlated: bool = struct.field(default=False, pytree_node=False)
+    mediator: Callable[..., Array] | None = struct.field(default=None, pytree_node=False)
 
 
 def uniform_policy() -> Policy:

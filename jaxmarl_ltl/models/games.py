@@ -18,7 +18,7 @@ from jaxmarl_ltl.models import information, seating
 from jaxmarl_ltl.models.enumeration import MAX_STATES, MAX_TRANSITIONS, explore
 from jaxmarl_ltl.models.game_model import GameModel
 from jaxmarl_ltl.models.game_product import MonitoredGame, fields_read, product_of
-from jaxmarl_ltl.models.information import information_sets
+from jaxmarl_ltl.models.information import InformationSets, information_sets
 from jaxmarl_ltl.models.model import ExplicitModel
 from jaxmarl_ltl.models.seating import Seated, Seats
 from jaxmarl_ltl.models.solutions import Solution, probability_at
@@ -108,9 +108,8 @@ class ExactGame:
         )
 
         source = _checked(game, model) if model else model_of(game.env)
-        self.product = product_of(
-            monitored, source := _knowing(source, fields_read(monitored, source))
-        )
+        guarded = fields_read(monitored, source)
+        self.product = product_of(monitored, source := _knowing(source, guarded))
         read: set[str] = set()
         if self.policies:
             tabulated = partial(seating.probabilities, game)
@@ -119,6 +118,8 @@ class ExactGame:
             self.product = product_of(monitored, _knowing(source, read))
             seating.check_distributions(self.product, self.policies)
         self._fields = source.state_fields.needed_for({*source.state_fields.decisive, *read})
+        self.deciding_fields = source.state_fields.needed_for({*self._fields, *guarded})
+        """Of the environment's state, all that verdicts and masks depend on but the clock."""
 
     def seated(self, freed: Collection[int] = ()) -> Seated:
         policies = {i: policy for i, policy in self.policies.items() if i not in freed}
@@ -145,15 +146,18 @@ class ExactGame:
         shield = self.product.situations[1].state.shield
         if self.product.monitored.central and shield and shield.joint_mask is not None:
             return ideal  # a joint shield's chooser sees everything, as the shield does
-        sets = [information_sets(self.product, (i,), self._fields) for i in seated.free]
+        sets = [self.information((i,)) for i in seated.free]
         if not any(own.hides for own in sets):
             return ideal
         shape = steps, self.game.num_actions
         return information.playable(ideal, seated, sets, 1.0 * wanted, shape, maximise)
 
+    def information(self, seats: tuple[int, ...]) -> InformationSets:
+        return information_sets(self.product, seats, self._fields)
+
     def blur(self, seats: tuple[int, ...]) -> Blur | None:
         """None if those seats together see the state."""
-        if not seats or not (sets := information_sets(self.product, seats, self._fields)).hides:
+        if not seats or not (sets := self.information(seats)).hides:
             return None
         visits = information.occupancies(self.product.model, self.game.env.horizon)
 

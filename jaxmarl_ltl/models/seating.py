@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array, eye_array, vstack
 
 from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl._core.joint_actions import joint_actions, places
@@ -20,6 +20,7 @@ from jaxmarl_ltl.games.match import inputs, seat
 from jaxmarl_ltl.models import sparse
 from jaxmarl_ltl.models.distribution import StateDistribution
 from jaxmarl_ltl.models.game_product import Private, Product
+from jaxmarl_ltl.models.mediation import Mediation
 from jaxmarl_ltl.models.model import ExplicitModel, rewards_by_choice
 from jaxmarl_ltl.models.precision import precision_of
 from jaxmarl_ltl.models.products import MAX_TRANSITIONS
@@ -32,11 +33,22 @@ _CHECKED_NODES, _CHECKED_DRAWS = 32, 4096
 
 @dataclass(frozen=True, eq=False)
 class Seated:
-    """Its actions are the joint actions of the `free` seats."""
+    """Its actions are the joint actions of the `free` seats. If other seats follow a mediator, a
+    state includes the `recommendation` that the free ones have heard."""
 
     model: ExplicitModel
     nodes: Int[np.ndarray, "states"]  # of the product
     free: tuple[int, ...]
+
+
+class Probabilities(NamedTuple):
+    each: list[Float[Array, "*nodes actions"]]  # of the seats that draw alone
+    joint: Float[Array, "*nodes joint_actions"]  # the mediator's, or a single 1
+
+
+class _Table(NamedTuple):
+    each: Float[np.ndarray, "independent_policies nodes actions"]
+    told: Float[np.ndarray, "nodes signals draws"]
 
 
 def checked_seats(game: Game, profile: Seats | None) -> Seats:
@@ -46,19 +58,28 @@ def checked_seats(game: Game, profile: Seats | None) -> Seats:
         raise UserError(f"A profile has {game.num_agents} seats, each a Policy or None.")
     seats = [policy and seat(game, i, policy) for i, policy in enumerate(seats)]
     for agent, policy in zip(game.agents, seats, strict=True):
-        if policy and (policy.distribution is None or policy.init_carry is not None):
+        if policy and (
+            not (policy.distribution or policy.mediator) or policy.init_carry is not None
+        ):
             raise ModelError(
                 f"An exact product needs the policy of {agent} to have a `distribution` and no "
                 "memory. Measure it by simulation, with evaluate_policies."
             )
+    if len({policy.mediator for policy in seats if policy} - {None}) > 1:
+        raise ModelError(
+            "An exact product needs all correlated policies to have one mediator. Measure them by "
+            "simulation, with evaluate_policies."
+        )
     return seats
 
 
 def probabilities(
     game: Game, state: GameState, private: Private, policies: Mapping[int, Any]
-) -> Float[Array, "policies actions"]:
-    seen = inputs(game, policies, state, private)
-    return jnp.stack([p.distribution(p.params, *seen[i]) for i, p in policies.items()])
+) -> Probabilities:
+    seen, (alone, followers) = inputs(game, policies, state, private), _by_kind(policies)
+    each = [policies[i].distribution(policies[i].params, *seen[i]) for i in alone]
+    joints = (policies[i].mediator(policies[i].params, *seen[i]) for i in followers)
+    return Probabilities(each, next(joints, jnp.ones(1)))
 
 
 def seat_policies(product: Product, policies: Mapping[int, Policy]) -> Seated:
@@ -71,94 +92,130 @@ def seat_policies(product: Product, policies: Mapping[int, Policy]) -> Seated:
 
 def check_distributions(product: Product, policies: Mapping[int, Policy]) -> None:
     """Raise if, in a sample of nodes, a policy draws otherwise than its `distribution` says."""
-    game = product.monitored.game
+    game, (alone, followers) = product.monitored.game, _by_kind(policies)
+    mediation = Mediation(game.num_agents, game.num_actions, followers)
 
     def drawn_and_declared(state: GameState, private: Private, policies: Any) -> Any:
         seen = inputs(game, policies, state, private)
         keys = jax.random.split(jax.random.key(0), _CHECKED_DRAWS)
-        draws = [
-            jax.vmap(partial(p.apply, p.params, None, *seen[i]))(keys)[0]
-            for i, p in policies.items()
-        ]
-        counts = jax.nn.one_hot(jnp.stack(draws), game.num_actions).sum(axis=1)
-        return counts, probabilities(game, state, private, policies)
+        draws = jnp.zeros((_CHECKED_DRAWS, game.num_agents), jnp.int32)
+        for i, p in policies.items():
+            draws = draws.at[:, i].set(
+                jax.vmap(partial(p.apply, p.params, None, *seen[i]))(keys)[0]
+            )
+        counts = [jnp.bincount(draws[:, i], length=game.num_actions) for i in alone]
+        together = jnp.bincount(mediation.draws(draws), length=game.num_actions ** len(followers))
+        return [*counts, together], probabilities(game, state, private, policies)
 
     some = np.unique(np.linspace(0, len(product.acting) - 1, _CHECKED_NODES).astype(int))
     sample = product.restricted(some)
     for counts, declared in itertools.islice(sample.tabulate(drawn_and_declared, policies), 64):
-        expected = _CHECKED_DRAWS * declared
-        wrong = (abs(counts - expected) > 7 * np.sqrt(abs(expected)) + 7).any(axis=(0, 2))
-        if wrong.any():
-            raise ModelError(
-                f"The policy of {game.agents[list(policies)[wrong.argmax()]]} acts otherwise than "
-                "its `distribution` says. Make that agree with `apply`."
-            )
+        chances = [*declared.each, mediation.chances(declared.joint)[:, 0]]
+        for i, drawn, own in zip(alone + followers[:1], counts, chances, strict=False):
+            expected = _CHECKED_DRAWS * own
+            if (abs(drawn - expected) > 7 * np.sqrt(abs(expected)) + 7).any():
+                raise ModelError(
+                    f"The policy of {game.agents[i]} acts otherwise than its "
+                    f"`{'distribution' if i in alone else 'mediator'}` says. Make that agree with "
+                    "`apply`."
+                )
+
+
+def _by_kind(policies: Mapping[int, Policy]) -> tuple[list[int], list[int]]:
+    """The seats that draw alone, and those that follow a mediator."""
+    followers = [i for i, policy in policies.items() if policy.mediator]
+    return [i for i in policies if i not in followers], followers
 
 
 class _Mixer:
-    """Mixes the choices of a product by the fixed agents' probabilities."""
+    """Mixes the choices of a product by the fixed agents' probabilities.
+
+    Its states are pairs of a node and a signal, numbered as in `Mediation.hearing`.
+    """
 
     def __init__(self, product: Product, policies: Mapping[int, Policy]) -> None:
         game, self.function = product.monitored.game, product.model.transitions
-        self.product, self.policies, self.fixed = product, dict(policies), list(policies)
+        self.product, self.policies = product, dict(policies)
+        self.alone, followers = _by_kind(policies)
+        free = [i for i in range(game.num_agents) if i not in policies]
+        self.mediation = Mediation(
+            game.num_agents, game.num_actions, followers, free if followers else ()
+        )
         self.rows = self.function.matrix(self.function.values)
         self.parts = joint_actions(game.num_agents, game.num_actions)[self.function.actions]
-        free = np.delete(self.parts, self.fixed, axis=1)
-        self.n_actions = game.num_actions ** free.shape[1]
-        self.free_actions = free @ places(free.shape[1], game.num_actions)
+        self.n_actions = game.num_actions ** len(free)
+        self.free_actions = self.parts[:, free] @ places(len(free), game.num_actions)
+        self.draws = self.mediation.draws(self.parts)
         self.places = np.full(self.function.n_states, -1)  # among the acting nodes
         self.places[product.acting] = np.arange(len(product.acting))
         self.precision = 0.0
 
     def model(self) -> tuple[ExplicitModel, np.ndarray]:
-        starts, chances = self.product.model.initial.support()
         tables, repeats = self._tables(), 1
         first = next(tables)
+        begun = self._heard(self._initial(), first)
+        begun.sort_indices()
         for other in tables:
-            if (other != first).any():
+            if not all(map(np.array_equal, other, first)):
                 break
             repeats += 1
         else:
-            everything = np.arange(self.function.n_states)
-            return self._assemble([everything], [self._mix(everything, first)], starts, chances)
+            states = np.unique(
+                self._heard(eye_array(len(self.places), format="csr"), first).indices
+            )
+            return self._assemble([states], [self._mix(states, first, first)], begun)
 
-        layers, mixes, size = [starts], [], 0
-        for step, table in enumerate(itertools.chain([first] * repeats, [other], tables)):
-            mixes.append(self._mix(layers[-1], table))
-            layers.append(np.unique(mixes[-1][-1].indices))
+        layers, mixes, size = [begun.indices], [], 0
+        # No signal matters after the last step, so any table will do for it.
+        every = itertools.chain([first] * repeats, [other], tables, [first])
+        for step, (table, later) in enumerate(itertools.pairwise(every)):
+            mixes.append(self._mix(layers[-1], table, later))
+            layers.append(np.flatnonzero(np.bincount(mixes[-1][-1].indices)))
             if (size := size + mixes[-1][-1].nnz) > MAX_TRANSITIONS:
                 raise ModelError(
                     f"The policies read the clock, and by step {step + 1} the product has over "
                     f"{MAX_TRANSITIONS:,} transitions. Use a shorter horizon."
                 )
-        return self._assemble(layers, mixes, np.arange(len(starts)), chances)
+        return self._assemble(layers, mixes, begun)
 
-    def _tables(self) -> Iterator[np.ndarray]:
+    def _initial(self) -> csr_array:
+        starts, chances = self.product.model.initial.support()
+        return csr_array((chances, starts, [0, len(starts)]), (1, len(self.places)))
+
+    def _tables(self) -> Iterator[_Table]:
         function = partial(probabilities, self.product.monitored.game)
-        for table in self.product.tabulate(function, self.policies):
-            each = sum(precision_of(own) for own in table.swapaxes(0, 1))
-            self.precision = max(self.precision, each)
-            yield table.astype(np.float64)
+        for each, joint in self.product.tabulate(function, self.policies):
+            own = sum(map(precision_of, [*each, joint]))
+            self.precision = max(self.precision, own)
+            told = self.mediation.chances(joint.astype(np.float64))
+            _check_sums(told.sum(axis=(1, 2)), told)
+            yield _Table(np.array(each, np.float64), told)
 
-    def _mix(self, states: np.ndarray, table: np.ndarray) -> tuple[Any, ...]:
+    def _heard(self, rows: csr_array, table: _Table) -> csr_array:
+        """Distributions over nodes, as those over their pairs with a signal."""
+        if self.mediation.signals == 1:
+            return rows
+        return rows @ self.mediation.hearing(table.told, self.product.acting, len(self.places))
+
+    def _mix(self, states: np.ndarray, table: _Table, later: _Table) -> tuple[Any, ...]:
         """Of each new choice: its place among `states`, its action, its weights, and its row."""
-        choices, starts = sparse.select(self.function.choice_starts, states)
+        nodes, signals = np.divmod(states, self.mediation.signals)
+        choices, starts = sparse.select(self.function.choice_starts, nodes)
         places, acting = sparse.owners(starts), self.places[self.function.states[choices]]
-        each = table[
-            acting[:, None], np.arange(len(self.fixed)), self.parts[choices][:, self.fixed]
-        ]
-        weights = np.where(acting < 0, 1, each.prod(axis=1))
+        given_signal = table.told / table.told.sum(axis=2, keepdims=True).clip(min=1e-300)
+        weights = given_signal[acting, signals[places], self.draws[choices]]
+        for i, own in zip(self.alone, table.each, strict=True):
+            weights *= own[acting, self.parts[choices, i]]
+        weights[acting < 0] = 1
         keys = places.astype(np.int64) * self.n_actions + self.free_actions[choices]
         keys, rows = np.unique(keys, return_inverse=True)
-        totals = np.bincount(rows, weights)
-        if not (abs(totals - 1) < 100 * TOLERANCE).all() or (weights < 0).any():
-            raise ModelError("A policy's probabilities do not sum to 1 over the allowed actions.")
+        _check_sums(totals := np.bincount(rows, weights), weights)
         mixing = csr_array((weights / totals[rows], (rows, choices)), (len(keys), len(self.parts)))
         mixing.eliminate_zeros()
-        return *np.divmod(keys, self.n_actions), mixing, mixing @ self.rows
+        return *np.divmod(keys, self.n_actions), mixing, self._heard(mixing @ self.rows, later)
 
     def _assemble(
-        self, layers: list[np.ndarray], mixes: list[Any], starts: np.ndarray, chances: np.ndarray
+        self, layers: list[np.ndarray], mixes: list[Any], begun: csr_array
     ) -> tuple[ExplicitModel, np.ndarray]:
         """With several layers, each leads into the next, and the last stays where it is."""
         places, actions, mixings, rows = zip(*mixes, strict=True)
@@ -177,15 +234,22 @@ class _Mixer:
             np.concatenate(successors),
             np.concatenate([own.data for own in rows]),
         )
-        whole, nodes, mixing = self.product.model, np.concatenate(layers), vstack(mixings, "csr")
+        whole, mixing = self.product.model, vstack(mixings, "csr")
+        nodes, signals = np.divmod(np.concatenate(layers), self.mediation.signals)
         pay = {name: mixing @ whole.choice_rewards(name) for name in whole.rewards}
         model = ExplicitModel(
             function,
-            StateDistribution.over(offsets[-1], starts, chances),
+            StateDistribution.over(offsets[-1], layers[0].searchsorted(begun.indices), begun.data),
             take(dict(whole.labels), nodes),
             {k: rewards_by_choice(function, states, np.concatenate(actions), pay[k]) for k in pay},
             take(dict(whole.valuations), nodes)
-            | ({"step": sparse.owners(offsets)} if unrolled else {}),
+            | ({"step": sparse.owners(offsets)} if unrolled else {})
+            | ({"recommendation": signals} if self.mediation.listeners else {}),
             precision=whole.precision + self.precision,
         )
         return model, nodes
+
+
+def _check_sums(totals: np.ndarray, weights: np.ndarray) -> None:
+    if not (abs(totals - 1) < 100 * TOLERANCE).all() or (weights < 0).any():
+        raise ModelError("A policy's probabilities do not sum to 1 over the allowed actions.")
