@@ -31,6 +31,7 @@ class Gain(NamedTuple):
     gain: float  # signed: a learned deviation may be worse than the profile
     bounds: Interval  # of `gain`
     found_by: str
+    satisfaction_bounds: Interval
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class NashConv:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        if any(_success(spec, own.satisfaction) > _NEVER for spec, own in self._by_agent):
+        if any(success(spec, own.satisfaction) > _NEVER for spec, own in self._by_agent):
             return ()
         return (
             "Nobody ever succeeds under this profile. A low NashConv then means only that no "
@@ -110,7 +111,7 @@ def exact(
         gain = high.value - low.value if bounds.lower else 0.0
         now, then = (x.value if x.lower else 0.0 for x in (usual, best))  # 0 is not "almost 0"
         origin = "backward induction" + " on its observations" * bool(best.attained)
-        gains.append(Gain(now, then, gain, bounds, origin))
+        gains.append(Gain(now, then, gain, bounds, origin, Interval(usual.lower, usual.upper)))
         method = "bounded" if best.attained else method
     upper = math.fsum(own.bounds.upper for own in gains)
     return NashConv(cast(Method, method), tuple(game.specs), tuple(gains), upper, 1.0, certified)
@@ -172,8 +173,9 @@ def learned(
         bounds = paired_interval(better, worse, count, tail, settings.bound)
         deviation = (held + changed[1] - changed[-1]) / count
         origin = f"{found.start} start" + ", greedy" * found.greedy
-        gains.append(Gain(held / count, deviation, (better - worse) / count, bounds, origin))
-        room += 1 - min(_success(spec, x) for x in interval(held, count, tail, settings.bound))
+        now = interval(held, count, tail, settings.bound)
+        gains.append(Gain(held / count, deviation, (better - worse) / count, bounds, origin, now))
+        room += 1 - min(success(spec, x) for x in now)
     certified, confidence = result.certificate().certified, 1 - settings.error_level
     return NashConv("learned", tuple(game.specs), tuple(gains), room, confidence, certified)
 
@@ -198,5 +200,6 @@ def _replaced(profile: Sequence[Policy], agent: int, candidate: Candidate) -> li
     return [candidate.policy if i == agent else policy for i, policy in enumerate(profile)]
 
 
-def _success(spec: SpecPair, satisfaction: float) -> float:
+def success(spec: SpecPair, satisfaction: float) -> float:
+    """The chance of what the agent wants."""
     return satisfaction if spec.maximises else 1 - satisfaction
