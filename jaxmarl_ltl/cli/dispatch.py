@@ -29,6 +29,7 @@ from jaxmarl_ltl.cli.render import Render
 from jaxmarl_ltl.cli.report import Report
 from jaxmarl_ltl.cli.run import Train
 from jaxmarl_ltl.cli.shield import SolveShield
+from jaxmarl_ltl.cli.solve import Solve
 from jaxmarl_ltl.cli.study import RunStudy
 from jaxmarl_ltl.cli.sweep import Sweep
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, nearest, resolve_name
@@ -43,6 +44,7 @@ COMMANDS: dict[str, Any] = {
     "report": Report,
     "evaluate": Evaluate,
     "nashconv": FindDeviations,
+    "solve": Solve,
     "rank": Rank,
     "shield": SolveShield,
     "check": Check,

@@ -6,6 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxmarl_ltl.equilibria.induction import Solver
+from jaxmarl_ltl.equilibria.stages.games import Select
+from jaxmarl_ltl.equilibria.stages.solver import Concept
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation.bounds import Bound
 from jaxmarl_ltl.evaluation.seeds import Evaluation
@@ -14,6 +17,7 @@ from jaxmarl_ltl.runs.driver import complete_runs, plan_run
 from jaxmarl_ltl.runs.observer import Observer
 from jaxmarl_ltl.runs.run import Run, load_run
 from jaxmarl_ltl.runs.saving import Recording
+from jaxmarl_ltl.runs.solving import complete_solving, plan_solving
 from jaxmarl_ltl.runs.sweeps import Trial, run_sweep
 from jaxmarl_ltl.tasks.api import resolve
 from jaxmarl_ltl.tasks.files import TaskLike
@@ -89,6 +93,29 @@ def sweep(
         return resolve(task, preset, specs, settings | changes, name)
 
     return run_sweep(task_with, name, vary, seeds, seed, out, recording, Observer())
+
+
+def solve(
+    task: TaskLike | Game,
+    concept: Concept = "nash",
+    select: Select = "welfare",
+    *,
+    out: PathLike | None = None,
+    preset: str | None = None,
+    specs: Sequence[SpecPair] | None = None,
+    **settings: Any,
+) -> Run:
+    """Compute a subgame-perfect equilibrium, and save it as a run. See its `equilibrium`.
+
+    The game must be enumerable, and its agents must see the state. `concept` is "nash" or
+    "correlated". `select` picks at each stage the greatest sum of chances of success ("welfare"),
+    or their least spread and then the greatest sum ("fair"). That need not be the best equilibrium
+    overall. The rest is as for `make`. If the folder already holds this run, it is returned.
+    """
+    solver = Solver.from_mapping({"concept": concept, "select": select})
+    plan = plan_solving(task, preset, specs, settings, solver, out)
+    complete_solving(plan, Observer())
+    return load_run(plan.path)
 
 
 def evaluate(

@@ -61,7 +61,7 @@ def plan_run(
         "The processes differ in their settings or in the checkpoints that they see. Give each "
         "the same command, and a folder on a shared file system.",
     )
-    _check_folder(plan, recording)
+    check_folder(plan, recording)
     if plan.shield and plan.checkpoints.steps():
         plan = _with_stored_shield(plan)
     if not plan.is_trained:
@@ -78,7 +78,7 @@ def complete_runs(group: Sequence[Plan], recording: Recording, observer: Observe
     with contextlib.ExitStack() as held:
         for plan in group:
             held.enter_context(hosts.held_by_leader(locks.sole_writer(plan.path)))
-            _check_folder(plan, recording)  # another process may have claimed it since the plan
+            check_folder(plan, recording)  # another process may have claimed it since the plan
         untrained = [plan for plan in group if not (plan.is_finished or plan.is_trained)]
         reached = [plan.steps_saved for plan in untrained]
         for steps in sorted(set(reached)):
@@ -110,7 +110,7 @@ def chosen_seeds(seeds: int | Sequence[int], first: int) -> tuple[int, ...]:
     return chosen
 
 
-def _check_folder(plan: Plan, recording: Recording) -> None:
+def check_folder(plan: Plan, recording: Recording) -> None:
     """Refuse a folder that holds anything but this very run."""
     if (plan.path / folders.MANIFEST).exists():
         there = read_plan(plan.path)

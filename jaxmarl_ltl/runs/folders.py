@@ -10,12 +10,13 @@ from typing import Any
 
 from jaxmarl_ltl._core import storage
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
+from jaxmarl_ltl.equilibria.induction import SOLVERS
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.options import MACHINE
 from jaxmarl_ltl.runs.fingerprints import PartsFingerprint
 from jaxmarl_ltl.runs.former_defaults import with_former_defaults
 from jaxmarl_ltl.tasks.descriptions import spelled
-from jaxmarl_ltl.tasks.task import Task, unused_sections
+from jaxmarl_ltl.tasks.task import Task, learner_sections, unused_sections
 
 FORMAT = 2
 MANIFEST = "run.json"
@@ -23,13 +24,25 @@ MODEL = "model.npz"
 SHIELD = "shield.json"
 CURVES = "curves.csv"
 TIMINGS = "timings.json"
+STRATEGY = "strategy.npz"
+EQUILIBRIUM = "equilibrium.json"
 TRACE = "trace"
 REPORT = "satisfaction_report.json"
 
 
+def learner_in(algorithm: str) -> str | None:
+    """A run's algorithm, or None if that is a solver."""
+    return None if algorithm in SOLVERS else algorithm
+
+
+def sections_of_training() -> set[str]:
+    return {"training", *learner_sections(None)}
+
+
 def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int) -> dict[str, Any]:
     """Everything that determines a result, by dotted name."""
-    unused = unused_sections(algorithm) | (set() if task.shield.kind else {"shield"})
+    unused = unused_sections(algorithm) if learner_in(algorithm) else sections_of_training()
+    unused |= set() if task.shield.kind else {"shield"}
     sections = {k: v for k, v in task.to_json().items() if isinstance(v, dict) and k not in unused}
     sections["parts"] = {name: spelled(part) for name, part in sections["parts"].items()}
     settings = {f"{title}.{k}": v for title, table in sections.items() for k, v in table.items()}
@@ -86,6 +99,10 @@ def fingerprints(manifest: Mapping[str, Any]) -> tuple[Any, Any]:
     """Of the rules, and of the parts."""
     rules, parts = manifest.get("rules"), manifest.get("parts")
     return rules and Fingerprint(**rules), parts and PartsFingerprint(**parts)
+
+
+def is_solved(folder: Path) -> bool:
+    return (folder / STRATEGY).is_file()
 
 
 def is_finished(folder: Path) -> bool:

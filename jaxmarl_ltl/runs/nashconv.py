@@ -22,7 +22,7 @@ from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.learners.policies import parameters_of
 from jaxmarl_ltl.models.games import model_of
 from jaxmarl_ltl.models.seating import checked_seats
-from jaxmarl_ltl.runs.folders import MANIFEST
+from jaxmarl_ltl.runs.folders import MANIFEST, learner_in
 from jaxmarl_ltl.runs.observer import Observer
 from jaxmarl_ltl.runs.run import Run, load_run
 from jaxmarl_ltl.tasks.files import load_task
@@ -121,7 +121,7 @@ def of_run(
     profiles, task = {seed: run.profile(seed) for seed in run.seeds}, run.task
     if parameters_of(profiles[run.seeds[0]][0]) is None:  # its torso may read another observation
         task = task.with_settings("parts", network=None)
-    tasks = attacking_tasks(task, run.algorithm, search, overrides)
+    tasks = attacking_tasks(task, learner_in(run.algorithm), search, overrides)
     return _of_profiles(tasks, run.game, profiles, search, observer, run.cost_limit)
 
 
@@ -139,7 +139,7 @@ def file_name(search: SearchSettings, overrides: Mapping[str, Any]) -> str:
 
 
 def attacking_tasks(
-    task: Task, algorithm: str, search: SearchSettings, overrides: Mapping[str, Any]
+    task: Task, algorithm: str | None, search: SearchSettings, overrides: Mapping[str, Any]
 ) -> dict[str, Task]:
     """By attacker, the settings with which a run of that task and algorithm is attacked.
 
@@ -148,8 +148,15 @@ def attacking_tasks(
     attackers = _attackers(search, algorithm, overrides)
     task = task.with_settings("parts", optimizer=None, shaping=None)
     if search.attacker is not None and (name := next(iter(attackers))) != algorithm:
-        task = task.with_defaults_of(name, algorithm)
+        task = task.with_defaults_of(name, algorithm or name)
     return {name: overridden(task, own, name) for name, own in attackers.items()}
+
+
+def cause_of(obstacle: UserError) -> str:
+    """Why an exact method refused, without its advice. A breach of the protocol needs all of it."""
+    if isinstance(obstacle, ConformanceError):
+        return str(obstacle)
+    return str(obstacle).partition(". ")[0].removesuffix(".") + "."
 
 
 def _of_profiles(
@@ -167,11 +174,9 @@ def _of_profiles(
         Match.of(game, profile)  # a profile that fits no method is refused before any work
     if search.method != "learned":
         try:
-            return _exact(game, profiles, observer, cost_limit)
+            return exact_report(game, profiles, observer, cost_limit)
         except UserError as obstacle:
-            reason = str(obstacle).partition(". ")[0].removesuffix(".") + "."
-            if isinstance(obstacle, ConformanceError):  # the whole message, which names the cause
-                reason = str(obstacle)
+            reason = cause_of(obstacle)
             if search.method == "exact":
                 raise UserError(f"{reason} Use the method 'learned' instead.") from None
     report = _learned(tasks, game, profiles, search, observer, cost_limit)
@@ -200,7 +205,7 @@ def _is_run(source: Run | str | os.PathLike[str]) -> bool:
     return isinstance(source, Run) or (Path(source).expanduser() / MANIFEST).is_file()
 
 
-def _exact(
+def exact_report(
     game: Game,
     profiles: Mapping[int, Sequence[Policy]],
     observer: Observer,

@@ -7,25 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import flax.serialization
-import jax
 import numpy as np
 
 from jaxmarl_ltl._core import storage
-from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
+from jaxmarl_ltl.equilibria.equilibrium import Equilibrium
 from jaxmarl_ltl.errors import UserError, located
 from jaxmarl_ltl.evaluation.satisfaction import EvaluationSettings
 from jaxmarl_ltl.evaluation.seeds import Evaluation
 from jaxmarl_ltl.games.game import Game
 from jaxmarl_ltl.games.policy import Policy
-from jaxmarl_ltl.runs import curves
-from jaxmarl_ltl.runs.folders import CURVES, MANIFEST, REPORT, SHIELD, TIMINGS
+from jaxmarl_ltl.runs.folders import MANIFEST, REPORT, SHIELD, STRATEGY, TIMINGS, learner_in
+from jaxmarl_ltl.runs.origins import Solved, Trained
 from jaxmarl_ltl.runs.plan import Plan, read_plan
 from jaxmarl_ltl.shields.shield import Shield
-from jaxmarl_ltl.tasks.parts import algorithm_named
 from jaxmarl_ltl.tasks.task import Task
-from jaxmarl_ltl.training.loop import point_steps
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,7 +45,7 @@ class Run:
 
     @property
     def algorithm(self) -> str:
-        """A shipped one's name, or `module:Class`."""
+        """A shipped one's name, `module:Class`, or a solver's, such as `nash_welfare`."""
         return self.plan.algorithm
 
     @property
@@ -100,10 +96,8 @@ class Run:
             raise UserError(
                 f"The run has checkpoints at {self.checkpoint_steps}, not {checkpoint}."
             )
-        stored = _parameters(self, int(checkpoint or self.env_steps))
-        params = take(stored, 0 if seed is None else self.seeds.index(seed))
-        policy = self.plan.learner.policy(params, self.game.agent_index(agent))
-        return dataclasses.replace(policy, game=self.game)
+        seed, steps = self.seeds[0] if seed is None else seed, int(checkpoint or self.env_steps)
+        return self._origin.policy(seed, self.game.agent_index(agent), steps)
 
     def profile(self, seed: int | None = None, checkpoint: int | None = None) -> list[Policy]:
         """Every agent's policy from one seed."""
@@ -115,28 +109,19 @@ class Run:
         return evaluation.with_limit(self.game, self.cost_limit)
 
     def training_violations(self, env_steps: int | None = None) -> dict[int, int]:
-        """By seed, up to the curve's last point at a checkpoint, by default the final one.
-
-        A checkpoint of format 1 lacks them. They then come from the curves, if those are whole.
-        """
-        steps = env_steps or self.env_steps
-        if not self.game.safety:
-            return {}
-        if (counts := self.plan.checkpoints.violations(steps)) is None:
-            points = [own for own in point_steps(self.plan.learner.budget) if own <= steps]
-            counts = curves.violations(self.path / CURVES, self.seeds, self.game.agents[0], points)
+        """By seed, up to the curve's last point at a checkpoint, by default the final one."""
+        counts = self._origin.violations(env_steps or self.env_steps) if self.game.safety else []
         return dict(zip(self.seeds, counts, strict=False))
 
     @property
     def cost_limit(self) -> float | None:
         """A constrained learner's."""
-        row = algorithm_named(self.algorithm)
-        constrained = self.game.safety and "cost_limit" not in row.ignores()
-        return (
-            getattr(self.task.learning[row.sections[0]], "cost_limit", None)
-            if constrained
-            else None
-        )
+        return self._origin.cost_limit if self.game.safety else None
+
+    @property
+    def equilibrium(self) -> Equilibrium | None:
+        """The exact figures of a run that was solved."""
+        return self._origin.equilibrium
 
     @property
     def shield(self) -> Shield | None:
@@ -184,29 +169,24 @@ class Run:
 
     @property
     def seconds(self) -> dict[str, float]:
-        """Wall-clock time to compile, train and evaluate, for all seeds together."""
+        """Wall-clock time of each stage, such as to compile, train and evaluate all seeds."""
         return storage.read_json(self.path / TIMINGS)
 
     @property
     def curves(self) -> np.ndarray:
         """The learning curves as a structured array, with a row per point, seed and agent."""
-        return curves.read(self.path / CURVES)
+        return self._origin.curves
 
-
-@functools.lru_cache(maxsize=1)
-def _parameters(run: Run, env_steps: int) -> Any:
-    """Seeds and agents share one reading, and any number of runs hold one checkpoint in all."""
-    stored = run.plan.checkpoints.params(env_steps)
-    if not algorithm_named(run.algorithm).own:
-        return stored
-    like = jax.eval_shape(run.plan.learner.init, jax.random.key(0)).params  # it may hold lists
-    with storage.reading(run.path):
-        return flax.serialization.from_state_dict(like, stored)
+    @functools.cached_property
+    def _origin(self) -> Trained | Solved:
+        return (Trained if learner_in(self.algorithm) else Solved)(self.plan)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
     """Open a run folder. It needs no task file, and nothing in it is executed."""
     plan = read_plan(Path(path).expanduser().absolute())
+    if not (plan.is_trained or learner_in(plan.algorithm)):
+        raise UserError(f"The run in {path} has no {STRATEGY}. Solve it again, into that folder.")
     if not plan.is_trained:
         raise UserError(
             f"The run in {path} has no final checkpoint: training is still going on, or was "

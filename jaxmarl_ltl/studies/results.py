@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxmarl_ltl._core import storage
 from jaxmarl_ltl.envs.fingerprints import Fingerprint
+from jaxmarl_ltl.equilibria.equilibrium import Equilibrium
 from jaxmarl_ltl.errors import UserError, check_format
 from jaxmarl_ltl.games import Game
 from jaxmarl_ltl.runs import folders, nashconv
@@ -43,6 +44,7 @@ class SeedResult:
     training_violations: int | None
     exploitability: Exploitability | None
     curves: np.ndarray
+    equilibrium: Equilibrium | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,10 @@ class Variant:
     def run(self) -> Run:
         """For what they all share."""
         return self.seeds[0].run
+
+    @property
+    def is_learned(self) -> bool:
+        return folders.learner_in(self.run.algorithm) is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +145,7 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 def _seed_results(run: Run) -> list[SeedResult]:
     evaluation, curves, exploits = run.evaluation, run.curves, _exploitabilities(run.path)
+    equilibrium = run.equilibrium
     with storage.reading(run.path / folders.CURVES):
         return [
             SeedResult(
@@ -149,6 +156,7 @@ def _seed_results(run: Run) -> list[SeedResult]:
                 evaluation.training_violations.get(seed),
                 exploits.get(seed),
                 curves[curves["seed"] == seed],
+                equilibrium,
             )
             for seed, result in evaluation.seeds.items()
         ]
@@ -191,7 +199,7 @@ def _variants(seeds: Sequence[SeedResult]) -> tuple[Variant, ...]:
             copies = _grouped(same, lambda own: own.seed)  # which count once
             kept = [max(own, key=_evidence) for own in copies]
             variants.append(Variant(label, tuple(sorted(kept, key=lambda own: own.seed))))
-    return tuple(variants)
+    return tuple(sorted(variants, key=lambda own: not own.is_learned))
 
 
 def _by_rules(seeds: Sequence[SeedResult], views: bool) -> list[list[SeedResult]]:

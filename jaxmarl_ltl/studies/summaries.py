@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmarl_ltl.equilibria.nashconv import success
 from jaxmarl_ltl.evaluation.performance import Performance
 from jaxmarl_ltl.studies.rankings import Ranking
 from jaxmarl_ltl.studies.results import Gap, Results, SeedResult, TaskResults, Variant
@@ -14,6 +15,7 @@ from jaxmarl_ltl.studies.results import Gap, Results, SeedResult, TaskResults, V
 Value = str | int | float | None
 Row = dict[str, Value]
 _TOP_PROFILES = 10
+HOLDS = {True: "yes", False: "no", None: "to within rounding"}
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,11 @@ def settings(task: TaskResults) -> Table:
         return {
             "algorithm": variant.label,
             "seeds": ", ".join(str(own.seed) for own in variant.seeds),
-            "steps per seed": facts["env_steps"],
+            "steps per seed": facts["env_steps"] or None,
             "evaluation episodes": min(own.result.episodes for own in variant.seeds),
             "preset": facts["preset"],
             "observation": facts["observation"],
-            "reward": facts["reward_mode"] if task.game.specs else None,
+            "reward": facts["reward_mode"] if task.game.specs and variant.is_learned else None,
             "exploring starts": facts["exploring_starts"] or None,
         }
 
@@ -121,6 +123,42 @@ def satisfaction(task: TaskResults) -> Table:
     for label, found in searches.items():
         notes += [f"{label}: {w}" for w in dict.fromkeys(w for own in found for w in own.warnings)]
     return Table("Satisfaction", rows, " ".join(notes), shared=5)
+
+
+def against_the_best(task: TaskResults) -> Table:
+    """Learned profiles, the solved ones, and a cooperating team. Empty unless some were solved."""
+
+    def row(profile: str, kind: str, shares: Iterable[float], gap: Value, holds: Value) -> Row:
+        pairs = list(zip(task.game.specs, map(float, shares), strict=True))
+        return (
+            {"profile": profile, "kind": kind}
+            | {f"satisfaction of {spec.agent_id}": share for spec, share in pairs}
+            | {"sum of successes": sum(success(*pair) for pair in pairs)}
+            | {"NashConv": gap, "thresholds hold": holds}
+        )
+
+    rows, teams = [], {}
+    for variant in task.variants:
+        if solved := variant.seeds[0].equilibrium:
+            holds, kind = HOLDS[solved.thresholds_hold], "near " * bool(solved.warnings)
+            figures = solved.satisfaction, solved.gap, holds
+            rows.append(row(variant.label, f"{kind}equilibrium", *figures))
+            shield = variant.run.shield
+            name = "best team" + (f" ({shield.kind} shield)" if shield else "")
+            teams[name, solved.team] = row(name, "team", solved.team, None, None)
+        else:
+            results = [own.result for own in variant.seeds]
+            shares = np.mean([own.satisfaction for own in results], axis=0)
+            holds = f"{sum(own.certificate().certified for own in results)} of {len(results)} seeds"
+            rows.append(
+                row(variant.label, "learned", shares, _nashconv(variant)["NashConv"], holds)
+            )
+    note = (
+        "Learned figures are means over seeds, on fresh episodes. The others are exact. An "
+        "equilibrium is the best at each stage, which need not be the best overall. The team has "
+        "the greatest sum of successes, which other plays may share out otherwise."
+    )
+    return Table("Against the best", [*rows, *teams.values()] if teams else [], note, digits=4)
 
 
 def safety(task: TaskResults) -> Table:

@@ -1,5 +1,6 @@
 """What a report shows, and in which order."""
 
+import dataclasses
 import io
 import os
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 import matplotlib
 
 from jaxmarl_ltl._core import storage
+from jaxmarl_ltl.equilibria.nashconv import success
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation.performance import Performance
 from jaxmarl_ltl.studies import rankings, summaries
@@ -85,19 +87,18 @@ def _add_task(page: Page, task: TaskResults, studies: Sequence[Path], play: bool
         caption = "On fresh episodes. Bars are means over seeds."
         page.figure(figures.satisfaction(task), "satisfaction", caption)
         page.table(summaries.satisfaction(task))
+    if (compared := summaries.against_the_best(task)).rows:
+        page.heading("Learned, equilibrium and team")
+        page.table(compared)
     if task.game.safety:
         page.heading("Return against violations")
         figure = figures.return_against_violations(task)
         page.figure(figure, "violations", "A point for each seed. Up and left is better.")
         page.table(summaries.safety(task))
     page.table(summaries.each_seed(task), folded=True)
-
-    page.heading("Learning curves")
-    caption = (
-        "Of training episodes, exploration included. Lines are means over seeds, and bands reach "
-        "from the least to the most."
-    )
-    page.figure(figures.learning_curves(task), "curves", caption)
+    if learned := tuple(own for own in task.variants if own.is_learned):
+        page.heading("Learning curves")
+        _add_curves(page, dataclasses.replace(task, variants=learned))
     if rankings.entrants(task, RankSettings()):
         page.heading("Cross-play")
         _add_ranking(page, task, rankings.find_any(studies, task), play)
@@ -107,6 +108,14 @@ def _add_task(page: Page, task: TaskResults, studies: Sequence[Path], play: bool
     if play and task.game.env.provides("frame"):
         page.heading("Replay")
         _add_replay(page, task)
+
+
+def _add_curves(page: Page, task: TaskResults) -> None:
+    caption = (
+        "Of training episodes, exploration included. Lines are means over seeds, and bands reach "
+        "from the least to the most."
+    )
+    page.figure(figures.learning_curves(task), "curves", caption)
 
 
 def _add_ranking(page: Page, task: TaskResults, ranked: Ranking | None, play: bool) -> None:
@@ -162,5 +171,4 @@ def _add_replay(page: Page, task: TaskResults) -> None:
 def _score(own: SeedResult) -> float:
     if isinstance(own.result, Performance):
         return own.result.team_return
-    pairs = zip(own.result.specs, own.result.satisfaction, strict=True)
-    return sum(share if spec.maximises else 1 - share for spec, share in pairs)
+    return sum(map(success, own.result.specs, own.result.satisfaction))

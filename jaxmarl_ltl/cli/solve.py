@@ -1,0 +1,90 @@
+"""`jaxmarl-ltl solve`."""
+
+import sys
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+import tyro
+
+from jaxmarl_ltl.cli import display
+from jaxmarl_ltl.cli.options import Number, TaskOptions
+from jaxmarl_ltl.cli.progress import ProgressBar
+from jaxmarl_ltl.equilibria.equilibrium import Equilibrium
+from jaxmarl_ltl.equilibria.induction import Solver
+from jaxmarl_ltl.runs.run import Run
+from jaxmarl_ltl.runs.solving import complete_solving, plan_solving
+from jaxmarl_ltl.studies.summaries import HOLDS
+
+
+@dataclass(frozen=True)
+class Solve(TaskOptions):
+    """Compute an equilibrium of a small game exactly, and save its policies as a run.
+
+    Each stage plays its best equilibrium, which need not give the best one overall.
+    """
+
+    task: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="TASK")]
+    """A task of an enumerable game whose agents see the state. See `list`."""
+
+    _: KW_ONLY
+
+    concept: Annotated[str, tyro.conf.arg(metavar="NAME")] = Solver.concept
+    """nash, or correlated: a mediator then tells each agent its action in private."""
+
+    select: Annotated[str, tyro.conf.arg(metavar="NAME")] = Solver.select
+    """At each stage: welfare for the greatest sum, or fair for the least spread first."""
+
+    episodes: Number = None
+    """Evaluation episodes, in place of the task's."""
+
+    out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
+    """The run folder, in place of one under exports/ that is named after the settings."""
+
+    def __call__(self) -> None:
+        solver = Solver.from_mapping({"concept": self.concept, "select": self.select})
+        overrides = self.overrides(episodes=self.episodes)
+        plan = plan_solving(self.task, self.preset, None, overrides, solver, self.out)
+        if stored := plan.is_finished:
+            print(
+                f"{plan.path} already holds this run; showing its stored result.", file=sys.stderr
+            )
+        else:
+            bar = ProgressBar()
+            with bar.progress:
+                complete_solving(plan, bar)
+
+        run = Run(plan)
+        equilibrium = run.equilibrium
+        assert equilibrium
+        for message in equilibrium.warnings:
+            print(f"warning: {message}", file=sys.stderr)
+        if self.json:
+            result = run.facts() | run.evaluation.to_json() | equilibrium.to_json()
+            display.print_json(result | {"seconds": run.seconds, "stored": stored})
+        else:
+            _print_equilibrium(run, equilibrium)
+
+
+def _print_equilibrium(run: Run, equilibrium: Equilibrium) -> None:
+    sample = run.evaluation.seeds[run.seeds[0]]
+    print(display.describe_run(run))
+    display.print_safety(run.game.safety)
+    display.print_objectives(sample)
+    columns = display.agent_rows(sample), equilibrium.satisfaction, equilibrium.holds
+    display.print_table(
+        ["agent", "exact satisfaction", "sampled", "interval", "threshold", "holds", "best team"],
+        (
+            [agent, f"{exact:.6f}", *sampled, HOLDS[holds], f"{team:.6f}"]
+            for (agent, *sampled, _), exact, holds, team in zip(
+                *columns, equilibrium.team, strict=True
+            )
+        ),
+    )
+    if run.game.safety:
+        display.print_violations({run.seeds[0]: sample}, {})
+    if run.game.safety and not run.shield:
+        print("Agents seek their objectives alone. To keep them safe, add --set shield=joint.")
+    print(f"\nGap: {equilibrium.gap:.2g}, the most that all could gain by each deviating alone.")
+    print(f"All thresholds hold at this equilibrium: {HOLDS[equilibrium.thresholds_hold]}.")
+    print("It is the best found at each stage, which need not be the best overall.")
+    print(f"Run folder: {run.path}")

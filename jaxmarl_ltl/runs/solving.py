@@ -1,0 +1,104 @@
+"""Solving a task into a run folder."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxmarl_ltl._core import locks, storage
+from jaxmarl_ltl.envs.fingerprints import Fingerprint
+from jaxmarl_ltl.equilibria.equilibrium import Equilibrium
+from jaxmarl_ltl.equilibria.induction import SOLVERS, Solver, best_team, subgame_perfect
+from jaxmarl_ltl.equilibria.situations import Situations
+from jaxmarl_ltl.errors import ConformanceError, UserError
+from jaxmarl_ltl.evaluation.play import check_playable
+from jaxmarl_ltl.games import Game, SpecPair
+from jaxmarl_ltl.runs import folders, nashconv
+from jaxmarl_ltl.runs.driver import check_folder, complete_runs
+from jaxmarl_ltl.runs.observer import Observer
+from jaxmarl_ltl.runs.plan import Plan, write_plan
+from jaxmarl_ltl.runs.run import Run
+from jaxmarl_ltl.runs.saving import Recording
+from jaxmarl_ltl.runs.strategy_files import write_strategy
+from jaxmarl_ltl.tasks.api import resolve
+from jaxmarl_ltl.tasks.files import TaskLike
+from jaxmarl_ltl.tasks.layers import override_layer
+from jaxmarl_ltl.tasks.parts import Parts
+from jaxmarl_ltl.tasks.task import section_types
+
+_SEEDS = (0,)
+
+
+def plan_solving(
+    source: TaskLike | Game,
+    preset: str | None,
+    specs: Sequence[SpecPair] | None,
+    settings: Mapping[str, Any],
+    solver: Solver,
+    out: str | os.PathLike[str] | None,
+) -> Plan:
+    """Check everything that can be checked without enumerating or writing."""
+    task = resolve(source, preset, specs, settings)
+    given = override_layer(settings, section_types(type(task.parameters), None), None)
+    given.get("parts", {}).pop("labeller", None)
+    for section in ("parts", *folders.sections_of_training()):
+        if idle := given.get(section):
+            raise UserError(f"'{min(idle)}' is a setting of training, and `solve` trains nothing.")
+    task = task.with_settings("training", exploring_starts=0.0)
+    task = task.with_settings("parts", **vars(Parts(labeller=task.parts.labeller)))
+
+    rules, game = Fingerprint.of(task.parameters), task.make_game()
+    game.objectives.require("An equilibrium")
+    check_playable(game)
+    folder = folders.default_folder(task, solver.name, _SEEDS) if out is None else Path(out)
+    plan = Plan(folder.expanduser(), task, solver.name, _SEEDS, game, game.env.version, 0, 1, rules)
+    check_folder(plan, Recording())
+    return plan
+
+
+def complete_solving(plan: Plan, observer: Observer) -> None:
+    """Do whichever of solving and evaluation the folder still lacks."""
+    if not plan.is_trained:
+        _solve(plan, observer)
+    if not plan.is_finished:
+        complete_runs([plan], Recording(), observer)
+
+
+def _solve(plan: Plan, observer: Observer) -> None:
+    """Nothing is written until all is known, so a refusal leaves no folder."""
+    game, solver, start = plan.game, SOLVERS[plan.algorithm], time.perf_counter()
+    with _pointing_to_learning():
+        observer.stage("Enumerating")
+        situations = Situations(game)
+        observer.stage("Solving")
+        strategy, team = subgame_perfect(situations, solver).strategy, best_team(situations)
+        solved = time.perf_counter()
+        observer.stage("Finding best responses")
+        profile = [strategy.policy(game, agent) for agent in range(game.num_agents)]
+        report = nashconv.exact_report(game, {_SEEDS[0]: profile}, Observer(), None)
+    equilibrium = Equilibrium.of(solver, report.seeds[_SEEDS[0]], team)
+    seconds = {"solve": solved - start, "check": time.perf_counter() - solved}
+
+    with locks.sole_writer(plan.path):
+        check_folder(plan, Recording())  # another process may have claimed it since the plan
+        write_plan(plan)
+        storage.write_json(plan.path / folders.TIMINGS, seconds)
+        storage.write_json(plan.path / folders.EQUILIBRIUM, equilibrium.to_json())
+        nashconv.save(Run(plan), report, nashconv.file_name(nashconv.SearchSettings(), {}))
+        write_strategy(plan.path / folders.STRATEGY, strategy)  # last, as it marks the run solved
+
+
+@contextlib.contextmanager
+def _pointing_to_learning() -> Iterator[None]:
+    try:
+        yield
+    except ConformanceError:
+        raise
+    except UserError as obstacle:
+        raise UserError(
+            f"This game cannot be solved. {nashconv.cause_of(obstacle)} Learn a profile instead, "
+            "with `run` (in a competitive game, --algorithm ippo_reg), and measure it with "
+            "`nashconv`."
+        ) from None
