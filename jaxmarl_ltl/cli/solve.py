@@ -11,6 +11,7 @@ from jaxmarl_ltl.cli.options import Number, TaskOptions
 from jaxmarl_ltl.cli.progress import ProgressBar
 from jaxmarl_ltl.equilibria.equilibrium import Equilibrium
 from jaxmarl_ltl.equilibria.induction import Solver
+from jaxmarl_ltl.equilibria.nashconv import success
 from jaxmarl_ltl.runs.run import Run
 from jaxmarl_ltl.runs.solving import complete_solving, plan_solving
 from jaxmarl_ltl.studies.summaries import HOLDS
@@ -86,5 +87,10 @@ def _print_equilibrium(run: Run, equilibrium: Equilibrium) -> None:
         print("Agents seek their objectives alone. To keep them safe, add --set shield=joint.")
     print(f"\nGap: {equilibrium.gap:.2g}, the most that all could gain by each deviating alone.")
     print(f"All thresholds hold at this equilibrium: {HOLDS[equilibrium.thresholds_hold]}.")
-    print("It is the best found at each stage, which need not be the best overall.")
+    here, team = (
+        sum(map(success, run.game.specs, own))
+        for own in (equilibrium.satisfaction, equilibrium.team)
+    )
+    print(f"The chances of success sum to {here:.6f}, and under the best team to {team:.6f}.")
+    print("This is the best found at each stage, which need not be the best overall.")
     print(f"Run folder: {run.path}")

@@ -11,12 +11,15 @@ from jaxmarl_ltl._core.words import distinct_rows
 from jaxmarl_ltl.equilibria.strategy import Sight
 from jaxmarl_ltl.games import Game
 from jaxmarl_ltl.models import sparse
-from jaxmarl_ltl.models.games import ExactGame
+from jaxmarl_ltl.models.enumeration import MAX_STATES
+from jaxmarl_ltl.models.games import ExactGame, model_of
 from jaxmarl_ltl.models.products import MAX_TRANSITIONS
 from jaxmarl_ltl.models.sparse import ModelError
 
 MOST_STEPS = 10_000
 MOST_STAGES = 2_000_000
+# Below the usual limit, as every step goes through them again, and so that a refusal comes soon.
+MOST_TRANSITIONS = 5_000_000
 _MOST_CELLS = 2**27  # payoffs of all the stages, and likewise entries of a strategy's table
 
 
@@ -35,7 +38,8 @@ class Situations:
     def __init__(self, game: Game) -> None:
         if (steps := game.env.horizon) > MOST_STEPS:
             raise ModelError(f"The horizon is past the limit of {MOST_STEPS:,} steps.")
-        self.game, self.exact = game, ExactGame(game, None, central=False)
+        self.game, self.model = game, model_of(game.env, (MAX_STATES, MOST_TRANSITIONS))
+        self.exact = ExactGame(game, None, self.model, central=False)
         product, self.function = self.exact.product, self.exact.product.model.transitions
         self.rows = self.function.matrix(self.function.values)
         self.sight = Sight(self.exact.deciding_fields, bool(game.shield))

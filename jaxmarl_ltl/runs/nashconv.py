@@ -20,6 +20,7 @@ from jaxmarl_ltl.games import Game, Policy, uniform_policy
 from jaxmarl_ltl.games.match import Match
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.learners.policies import parameters_of
+from jaxmarl_ltl.models.game_model import GameModel
 from jaxmarl_ltl.models.games import model_of
 from jaxmarl_ltl.models.seating import checked_seats
 from jaxmarl_ltl.runs.folders import MANIFEST, learner_in
@@ -209,12 +210,13 @@ def exact_report(
     game: Game,
     profiles: Mapping[int, Sequence[Policy]],
     observer: Observer,
-    cost_limit: float | None,
+    cost_limit: float | None = None,
+    model: GameModel | None = None,
 ) -> NashReport:
     for profile in profiles.values():
         checked_seats(game, profile)  # before the enumeration, which may be long
     observer.stage("Enumerating")
-    model, results = model_of(game.env), {}
+    model, results = model or model_of(game.env), {}
     for seed, profile in profiles.items():
         observer.stage(f"Solving seed {seed}")
         results[seed] = nashconv.exact(game, profile, model, cost_limit)
