@@ -126,7 +126,7 @@ def satisfaction(task: TaskResults) -> Table:
 
 
 def against_the_best(task: TaskResults) -> Table:
-    """Learned profiles, the solved ones, and a cooperating team. Empty unless some were solved."""
+    """Learned profiles, the solved ones, and a cooperating team."""
 
     def row(profile: str, kind: str, shares: Iterable[float], gap: Value, holds: Value) -> Row:
         pairs = list(zip(task.game.specs, map(float, shares), strict=True))
@@ -158,7 +158,7 @@ def against_the_best(task: TaskResults) -> Table:
         "equilibrium is the best at each stage, which need not be the best overall. The team has "
         "the greatest sum of successes, which other plays may share out otherwise."
     )
-    return Table("Against the best", [*rows, *teams.values()] if teams else [], note, digits=4)
+    return Table("Against the best", [*rows, *teams.values()], note, digits=4)
 
 
 def safety(task: TaskResults) -> Table:

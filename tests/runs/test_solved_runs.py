@@ -83,6 +83,10 @@ def test_the_report_sets_a_learned_run_beside_it_and_the_team(cli):
     assert solved["thresholds_hold"] is True
     assert "already holds" in cli("solve", "stag_hunt", "--out", "runs/solved").err
 
+    ranked = json.loads(cli("rank", "runs/learned", "runs/solved", "--json").out)
+    assert ["nash_welfare:0"] * 2 in ranked["profiles"]
+    assert len(ranked["profiles"]) == (1 + len(jl.load_run(RELEASED).seeds)) ** 2
+
     cli("report", "runs", "--stored-only")
     [table] = Path("runs/report/tables").glob("*against-the-best.csv")
     rows = list(csv.DictReader(table.read_text("utf-8-sig").splitlines()))
@@ -110,6 +114,7 @@ def test_a_damaged_strategy_is_named_and_a_missing_one_solved_again(chicken, tmp
         ("stag_hunt --select fare", "Did you mean 'fair'?"),
         ("stag_hunt --set steps=5", "`solve` trains nothing"),
         ("stag_hunt --set max_moves=100000", "past the limit of 10,000 steps. Learn a profile"),
+        ("pursuit/capture_3", "past the limit of 5,000,000 transitions"),
         ("coins", "cannot be enumerated"),
         ("foraging", "needs an objective for each agent"),
     ],

@@ -87,9 +87,9 @@ def _add_task(page: Page, task: TaskResults, studies: Sequence[Path], play: bool
         caption = "On fresh episodes. Bars are means over seeds."
         page.figure(figures.satisfaction(task), "satisfaction", caption)
         page.table(summaries.satisfaction(task))
-    if (compared := summaries.against_the_best(task)).rows:
+    if not all(own.is_learned for own in task.variants):
         page.heading("Learned, equilibrium and team")
-        page.table(compared)
+        page.table(summaries.against_the_best(task))
     if task.game.safety:
         page.heading("Return against violations")
         figure = figures.return_against_violations(task)
