@@ -41,8 +41,8 @@ class InformationSets:
             monitors = state.monitors, state.safety, state.shield and state.shield.memory
             asked = private[game.num_agents].monitors if product.monitored.question else None
             future = key_of_fields([*fields], state.env)
-            # A handcrafted reward's memory decides no verdict.
-            whole = at_step(dataclasses.replace(state, env=future, memory=None), private, None)
+            unpaid: Any = None  # a handcrafted reward's memory decides no verdict
+            whole = at_step(dataclasses.replace(state, env=future, memory=unpaid), private, None)
             return as_words((own, monitors, asked, key_of_fields(clock, state.env))), as_words(
                 whole
             )

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float
 from scipy.sparse import csr_array
 
 from jaxmarl_ltl._core.joint_actions import places
+
+Integers = TypeVar("Integers", np.ndarray, Array)
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,8 @@ class Mediation:
     def signals(self) -> int:
         return self.actions ** len(self.listeners)
 
-    def draws(self, parts: Int[np.ndarray, "*batch agents"]) -> Int[np.ndarray, "*batch"]:
-        """The number of the followers' joint action."""
+    def draws(self, parts: Integers) -> Integers:
+        """From every agent's action, on the last axis, the number of the followers' joint one."""
         return parts[..., list(self.followers)] @ places(len(self.followers), self.actions)
 
     def chances(

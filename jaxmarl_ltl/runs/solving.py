@@ -77,7 +77,9 @@ def _solve(plan: Plan, observer: Observer) -> None:
         solved = time.perf_counter()
         observer.stage("Finding best responses")
         profile = [strategy.policy(game, agent) for agent in range(game.num_agents)]
-        report = nashconv.exact_report(game, {_SEEDS[0]: profile}, Observer(), model=situations.model)
+        report = nashconv.exact_report(
+            game, {_SEEDS[0]: profile}, Observer(), model=situations.model
+        )
     equilibrium = Equilibrium.of(solver, report.seeds[_SEEDS[0]], team)
     seconds = {"solve": solved - start, "check": time.perf_counter() - solved}
 
