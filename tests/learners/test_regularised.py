@@ -7,6 +7,7 @@ from scipy import stats
 import jaxmarl_ltl as jl
 from jaxmarl_ltl.games.rollout import collect, start_episodes
 from jaxmarl_ltl.learners.ppo.losses import entropy, log_barrier
+from jaxmarl_ltl.learners.ppo.purification import Purification
 from jaxmarl_ltl.networks.layers import masked_log_softmax
 from jaxmarl_ltl.tasks.files import load_task, shipped_tasks
 
@@ -49,6 +50,27 @@ def test_a_bounded_value_spans_what_the_rewards_can_sum_to(mode, values):
     np.testing.assert_allclose(judge.predict(jnp.c_[[-50.0, 0, 50]], None), values, atol=1e-6)
 
 
+def test_purification_keeps_the_odds_among_the_likely_allowed_actions():
+    logits, mask = jnp.log(jnp.array([100.0, 6, 2, 0.5])), jnp.array([False, True, True, True])
+    np.testing.assert_allclose(Purification(0.1).strategies(logits, mask), [0, 0.75, 0.25, 0], 1e-6)
+
+
+def test_frozen_agents_play_purified_while_the_others_explore():
+    learner = jl.make_learner("stag_hunt", purify=1, hidden=[4], steps=8)
+
+    @jax.jit
+    def shares_of_stag(key):
+        state, keys = learner.init(key), jax.random.split(key, 500)
+        start, learns = learner.game.start(key), jnp.array([True, False])
+        training = jax.vmap(lambda key: learner.explore(state.params, None, start, key, learns)[0])
+        frozen = jax.vmap(lambda key: learner.act(state.params, start, key)[0])
+        return training(keys).mean(axis=0), frozen(keys).mean(axis=0)
+
+    training, frozen = np.array(shares_of_stag(KEY))
+    assert set(frozen) <= {0, 1}
+    assert training == pytest.approx([0.5, frozen[1]], abs=0.1)
+
+
 def test_exploring_starts_are_live_uniform_and_carry_their_clock():
     game = jl.make_learner("pursuit/capture_2", "ippo_reg").game
     arena = game.env.arena
@@ -64,7 +86,7 @@ def test_exploring_starts_are_live_uniform_and_carry_their_clock():
 
     explored = (state.env.cells != arena.starts).any(axis=1) | (state.step > 0)
     guards, intruders = state.env.cells[explored].T
-    assert explored.mean() == pytest.approx(0.8, abs=0.01)
+    assert explored.mean() == pytest.approx(0.6, abs=0.01)
     assert set(intruders) == set(arena.open_cells)
     assert set(guards) == set(np.flatnonzero(~arena.walls))
     assert (guards != intruders).all()
@@ -98,7 +120,8 @@ def test_an_algorithms_defaults_yield_to_the_file_and_its_table_wins(tmp_path):
 
 
 @pytest.mark.parametrize("task", [name for name in shipped_tasks() if name.startswith("pursuit/")])
-def test_every_pursuit_task_keeps_the_long_budget(task):
+def test_every_pursuit_task_keeps_its_budget(task):
     # A file's own `[training]` wins over the algorithm's table in the file that it extends.
     training = load_task(task, algorithm="ippo_reg").training
-    assert (training.steps, training.exploring_starts) == (10_000_000, 0.8)
+    steps = 3_000_000 if task.endswith("_2") else 10_000_000
+    assert (training.steps, training.exploring_starts) == (steps, 0.6)
