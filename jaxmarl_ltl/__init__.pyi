@@ -7,6 +7,7 @@ from .envs.abstractions import Abstraction, LocalModel
 from .envs.handcrafted import HandcraftedReward
 from .equilibria.alpharank import alpha_rank
 from .equilibria.crossplay import CrossPlay, cross_play
+from .equilibria.equilibrium import Equilibrium
 from .equilibria.nashconv import NashConv
 from .errors import ConformanceError, EvaluationWarning, FormulaError, ObjectiveWarning, UserError
 from .evaluation import Certificate, Failure, Performance, Satisfaction, evaluate_policies
@@ -44,7 +45,7 @@ from .reference.published import (
     make_territory_env,
     run_coins_experiments,
 )
-from .runs.api import evaluate, sweep, train
+from .runs.api import evaluate, solve, sweep, train
 from .runs.nashconv import NashReport, nash_conv
 from .runs.run import Run, load_run
 from .runs.shield_files import load_shield
@@ -72,6 +73,7 @@ __all__ = [
     "CrossPlay",
     "Diagnosis",
     "Environment",
+    "Equilibrium",
     "Evaluation",
     "EvaluationWarning",
     "Failure",
@@ -139,6 +141,7 @@ __all__ = [
     "reference",
     "run_coins_experiments",
     "run_study",
+    "solve",
     "sweep",
     "to_jaxmarl",
     "to_pettingzoo",

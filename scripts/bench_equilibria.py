@@ -17,7 +17,7 @@ import jaxmarl_ltl as jl
 CAPTURE, CLASSIC, ROLE_CLAIM = "pursuit/capture_2", "pursuit/classic_2", "territory/role_claim_2"
 UNIFORM = [jl.uniform_policy()] * 2
 LEARNERS = ("ippo_reg", "ippo")
-CONDITIONS = [(10**6, 0.0), (10**6, 0.8), (10**7, 0.8)]  # steps, and the share of exploring starts
+PURSUITS = (CAPTURE, CLASSIC, "pursuit/gap_strategy_2", "pursuit/intruder_coordination_2")
 FORWARD = 1
 SHORT_RACE = {"steps": 65_536, "episodes": 2000, "selection_episodes": 256}  # for its searches
 
@@ -57,13 +57,17 @@ def role_claim(out: Path, seeds: int) -> None:
         )
 
 
-def convergence(out: Path, seeds: int, tasks: tuple[str, ...], steps: int | None) -> None:
-    """Both learners get each budget and each kind of start. Every seed trains alone."""
-    conditions = CONDITIONS if steps is None else [(steps, 0.8)]
-    for task, (budget, share), algorithm in itertools.product(tasks, conditions, LEARNERS):
+def convergence(
+    out: Path, seeds: int, tasks: tuple[str, ...], learners: tuple[str, ...], steps: int | None
+) -> None:
+    """Every learner gets `ippo_reg`'s budget, starts and observation. Every seed trains alone."""
+    for task, algorithm in itertools.product(tasks, learners):
+        usual = jl.make_learner(task, "ippo_reg")
+        budget, share = steps or usual.steps, usual.game.exploring_starts
         for seed in range(seeds):
             folder = out / task / algorithm / f"{budget}_{share}_{seed}"
             how = {"steps": budget, "exploring_starts": share, "resume": True}
+            how["all_monitors"] = usual.game.options.all_monitors
             run = jl.train(task, algorithm, seeds=[seed], out=folder, **how)
             result = jl.nash_conv(run, method="exact").seeds[seed]
             print(
@@ -86,19 +90,20 @@ def main(
     parts: tyro.conf.Positional[tuple[Part, ...]] = ("search", "role_claim", "convergence"),
     seeds: int = 5,
     out: Path = Path("exports/equilibria"),
-    tasks: tuple[str, ...] = (CAPTURE, CLASSIC),
+    tasks: tuple[str, ...] = PURSUITS,
     steps: int | None = None,
+    learners: tuple[str, ...] = LEARNERS,
 ) -> None:
     """Trainings otherwise use their task's defaults, and so do searches, except on RoleClaim.
 
-    `tasks` and `steps` are those of the part "convergence".
+    `tasks`, `learners` and `steps` are those of the part "convergence".
     """
     if "search" in parts:
         search(out)
     if "role_claim" in parts:
         role_claim(out, seeds)
     if "convergence" in parts:
-        convergence(out, seeds, tasks, steps)
+        convergence(out, seeds, tasks, learners, steps)
 
 
 if __name__ == "__main__":

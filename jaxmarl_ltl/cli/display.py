@@ -32,8 +32,8 @@ def describe_run(run: Run) -> str:
     task, options = run.task, run.task.game
     preset = f" ({task.preset} preset)" if task.preset else ""
     shaping = f" ({options.handcrafted})" if options.reward_mode == "handcrafted" else ""
-    facts = [run.algorithm, f"{run.env_steps:,} steps per seed"]
-    if run.game.specs or options.handcrafted != "native":
+    facts = [run.algorithm, f"{run.env_steps:,} steps per seed" if run.env_steps else "solved"]
+    if run.env_steps and (run.game.specs or options.handcrafted != "native"):
         facts.append(f"{options.reward_mode} reward{shaping}")
     if task.observation:
         facts.append(f"{task.observation} observation")

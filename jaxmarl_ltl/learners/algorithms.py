@@ -35,7 +35,7 @@ _NO_REPLAY = frozenset({"pqn_epochs", "pqn_minibatches"})
 _SPECIAL = _RELABELLING | _PR2 | _MULTIPLIER | _TRUST_REGION | _NO_REPLAY
 _REPLACED_BY = {
     "network": frozenset({"hidden", "activation", "recurrent", "channels", "layer_norm"}),
-    "optimizer": frozenset({"learning_rate", "anneal"}),
+    "optimizer": frozenset({"learning_rate", "anneal", "update_rule", "weight_decay"}),
 }
 
 SECTIONS: Mapping[str, type[Settings]] = {"ppo": PPOSettings, "q": QSettings, "nashq": NashSettings}

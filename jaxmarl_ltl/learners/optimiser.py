@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float
 from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl._core.slices import mean_over_slices
 from jaxmarl_ltl.learners.learner import Figures
+from jaxmarl_ltl.learners.muon import scale_by_muon
 from jaxmarl_ltl.learners.settings import NetworkSettings
 
 BySample = Float[Array, "steps streams agents"]
@@ -23,7 +24,7 @@ Loss = Callable[[Any, Any], tuple[BySample, dict[str, BySample]]]
 
 @dataclass(frozen=True)
 class Optimiser:
-    """For each agent, after clipping its gradient: Adam, or any `transformation` of Optax.
+    """For each agent, after clipping its gradient: Adam, Muon or any `transformation` of Optax.
 
     Every array has the agent axis first. With `share_parameters` the agents' copies of the
     networks get the same gradient, so one agent can still be frozen while others learn.
@@ -87,7 +88,7 @@ class Optimiser:
         Adam is then a few kernels, where it would be several for each layer. Another
         transformation may tell the layers apart.
         """
-        if self.transformation:
+        if self.transformation or self.settings.update_rule != "adam":
             return (lambda tree: tree), (lambda tree: tree)
         ravel = jax.vmap(lambda tree: ravel_pytree(tree)[0])
         unravel = jax.vmap(ravel_pytree(take(params, 0))[1])
@@ -105,7 +106,13 @@ class Optimiser:
     @property
     def _chain(self) -> optax.GradientTransformation:
         clip = optax.clip_by_global_norm(self.settings.max_grad_norm)
-        return optax.chain(clip, self.transformation or optax.scale_by_adam(eps=self.epsilon))
+        return optax.chain(clip, self.transformation or self._rule)
+
+    @property
+    def _rule(self) -> optax.GradientTransformation:
+        name, decay = self.settings.update_rule, self.settings.weight_decay
+        rule = scale_by_muon() if name == "muon" else optax.scale_by_adam(eps=self.epsilon)
+        return optax.chain(rule, optax.add_decayed_weights(decay)) if decay else rule
 
 
 def _mean_of(grads: Any, learns: Bool[Array, "agents"]) -> Any:

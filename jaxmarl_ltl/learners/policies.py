@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,18 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl._core.platforms import either
 from jaxmarl_ltl.games import GameState, Observation, Policy
-from jaxmarl_ltl.networks.heads import Head
 from jaxmarl_ltl.networks.layers import masked_log_softmax
 from jaxmarl_ltl.networks.network import Network, Team, WithCost
 from jaxmarl_ltl.networks.torsos import Memory
 
 Decide = Callable[[Any, Any, Any, Array], tuple[Float[Array, "actions"], Any]]
 """Maps parameters, memory, observation and mask to log-probabilities and the new memory."""
+
+
+class Reader(Protocol):
+    """Of a network's outputs, as the actions' probabilities."""
+
+    def strategies(self, outputs: Array, mask: Array, /) -> Array: ...
 
 
 def deciding(
@@ -33,8 +38,8 @@ def deciding(
     return Policy(_Sample(decide), params, memory, probabilities, observe)
 
 
-def own_network(team: Team, params: Any, agent: int, head: Head | None = None) -> Policy:
-    """Samples from the softmax of the agent's network, or with a `head` is greedy in it."""
+def own_network(team: Team, params: Any, agent: int, head: Reader | None = None) -> Policy:
+    """Samples from the softmax of the agent's network, or as a `head` reads its outputs."""
     own = {"network": take(params, agent), "agent": np.int32(agent) + team.first_seat}
     return deciding(_ByOwnNetwork(team.network, head), own, team.network.blank_memory())
 
@@ -87,7 +92,7 @@ class _Sharpened:
 @dataclass(frozen=True)
 class _ByOwnNetwork:
     network: Network | WithCost
-    head: Head | None
+    head: Reader | None
 
     def __call__(
         self, params: Any, memory: Memory, obs: Observation, mask: Array

@@ -56,6 +56,7 @@ class NetworkSettings(LearnerSettings):
     """What PPO and the Q-learners both have.
 
     anneal: lower the rate linearly, to reach zero at the end of the budget.
+    update_rule, weight_decay: at each step, weights also shrink by that share of the rate.
     recurrent: make the last hidden layer a GRU.
     channels: the widths of 3×3 convolutions that read grids and pictures first.
     opponent_model: whether PR2 assumes that the others act in its favour, or fits their actions.
@@ -76,6 +77,8 @@ class NetworkSettings(LearnerSettings):
 
     learning_rate: NonNegative = 2e-3
     anneal: bool = True
+    update_rule: Literal["adam", "muon"] = "adam"
+    weight_decay: NonNegative = 0.0
     gamma: Probability = 1.0
     max_grad_norm: Positive = 0.5
     hidden: tuple[Count, ...] = (64, 64)
@@ -111,6 +114,7 @@ class PPOSettings(NetworkSettings):
         then decides how far the torso serves it.
     regulariser: what `entropy_weight` weighs.
     final_entropy_weight: if given, the weight moves to it geometrically over the budget.
+    purify: a frozen policy drops the actions under that share of its likeliest one's probability.
     bounded_value: a sigmoid keeps values in the range that verdict rewards can sum to.
     counterfactuals: the most relabelled copies of a batch that counterfactual replay adds.
     pr2_lambda, pr2_gain: the λ of the PR2 critic's target, and the scale of its first outputs.
@@ -138,6 +142,7 @@ class PPOSettings(NetworkSettings):
     regulariser: Literal["entropy", "log_barrier"] = "entropy"
     entropy_weight: NonNegative = 0.01
     final_entropy_weight: Positive | None = None
+    purify: Probability = 0.0
     bounded_value: bool = False
     counterfactuals: Count = 3
     pr2_lambda: Probability = 0.9

@@ -67,7 +67,7 @@ class Plan:
 
     @property
     def is_trained(self) -> bool:
-        return self.env_steps in self.checkpoints.steps()
+        return self.env_steps in self.checkpoints.steps() or folders.is_solved(self.path)
 
     @property
     def is_finished(self) -> bool:
@@ -90,7 +90,7 @@ def read_plan(folder: Path) -> Plan:
         if manifest["task"]["env_name"] == MODEL_ENV:  # the original file may be gone or changed
             manifest["task"]["parameters"]["model"] = str(folder / MODEL)
         given.read_tables(manifest)
-        task = Task.from_json(manifest["task"], manifest["algorithm"])
+        task = Task.from_json(manifest["task"], folders.learner_in(manifest["algorithm"]))
         # The policies know the stored numbering of monitor states, so nothing is recompiled.
         stored: dict[str, Any] = {
             name: tuple(map(automaton_from_json, manifest.get(name, ()))) for name in _AUTOMATA

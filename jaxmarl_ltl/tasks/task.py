@@ -138,7 +138,7 @@ class Task:
         )
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any], algorithm: str) -> "Task":
+    def from_json(cls, fields: Mapping[str, Any], algorithm: str | None) -> "Task":
         return cls.of(
             {**fields, "parts": vars(Parts.from_json(fields.get("parts", {})))}, algorithm
         )

@@ -16,7 +16,7 @@ from jaxmarl_ltl.games.rollout import Window
 from jaxmarl_ltl.games.state import GameState
 from jaxmarl_ltl.games.timestep import Observation
 from jaxmarl_ltl.learners.experience import Experience
-from jaxmarl_ltl.learners.policies import own_network
+from jaxmarl_ltl.learners.policies import Reader, own_network
 from jaxmarl_ltl.networks.network import Team
 from jaxmarl_ltl.networks.torsos import Memory
 
@@ -40,8 +40,8 @@ class Independent:
     def learning(self, trainable: Bool[Array, "agents"]) -> Bool[Array, "actors"]:
         return trainable
 
-    def policy(self, actors: Team, params: Any, agent: int) -> Policy:
-        return own_network(actors, params, agent)
+    def policy(self, actors: Team, params: Any, agent: int, head: Reader | None) -> Policy:
+        return own_network(actors, params, agent, head)
 
 
 class Centre:
@@ -76,9 +76,9 @@ class Centre:
     def learning(self, trainable: Bool[Array, "agents"]) -> Bool[Array, "1"]:
         return trainable.all(keepdims=True)
 
-    def policy(self, actors: Team, params: Any, agent: int) -> Policy:
+    def policy(self, actors: Team, params: Any, agent: int, head: Reader | None) -> Policy:
         """The agent's part of the centre's choice. Seats draw it with one key, and so agree."""
-        whole = own_network(actors, params, 0)
+        whole = own_network(actors, params, 0, head)
         return Policy(
             _OwnPart(whole.apply, self.game.num_actions),
             {"centre": whole.params, "place": self._places[agent]},

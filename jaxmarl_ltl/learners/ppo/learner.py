@@ -30,6 +30,7 @@ from jaxmarl_ltl.learners.ppo.choosers import Centre, Independent
 from jaxmarl_ltl.learners.ppo.constraints import Unconstrained
 from jaxmarl_ltl.learners.ppo.critics import JointCritic, StateCritic
 from jaxmarl_ltl.learners.ppo.networks import Pair, SeparateTorsos, SharedTorso
+from jaxmarl_ltl.learners.ppo.purification import Purification
 from jaxmarl_ltl.learners.ppo.state import PPOState, Samples
 from jaxmarl_ltl.learners.settings import PPOSettings
 from jaxmarl_ltl.networks.heads import PR2_HEADS
@@ -84,7 +85,7 @@ class IPPO(Learner):
     def learn(self, state: PPOState, trainable: Bool[Array, "agents"]) -> tuple[PPOState, Metrics]:
         rollout_key, shuffle_key, relabel_key = state.update_keys(3)
         learns, spent = self._chooser.learning(trainable), self.budget.spent(state.updates)
-        act = partial(self.explore, state.params)
+        act = partial(self.explore, state.params, learns=learns)
         episodes, window, totals = self.collect(state, act, rollout_key)
         constraint, figures = self._constraint.review(
             state.constraint, window, totals, spent, learns
@@ -106,14 +107,14 @@ class IPPO(Learner):
         return after, Metrics(totals, parts | figures)
 
     def make_policy(self, params: Any, agent: int) -> Policy:
-        """Samples from its softmax."""
-        return self._chooser.policy(self.actors, params["actor"], agent)
+        """Samples from its softmax, less what `purify` drops."""
+        return self._chooser.policy(self.actors, params["actor"], agent, self._purification)
 
     def with_networks(self, state: PPOState, networks: Any) -> PPOState:
         return dataclasses.replace(state, params=state.params | {"actor": networks})
 
     def explore(
-        self, params: Any, memory: Memory, state: GameState, key: PRNGKeyArray
+        self, params: Any, memory: Memory, state: GameState, key: PRNGKeyArray, learns: Any = True
     ) -> tuple[Array, Memory, Pair]:
         """The joint action, the memory, and to be recorded: each choice's log-probability, and the
         critics' outputs if they come free."""
@@ -122,6 +123,8 @@ class IPPO(Learner):
             (logits, outputs), _ = self.networks.apply(params, Pair(None, None), Pair(obs, obs))
         else:
             (logits, memory), outputs = self.actors.apply(params["actor"], memory, obs), None
+        if self._purification:  # a frozen agent plays its policy
+            mask &= jnp.asarray(learns)[..., None] | self._purification.kept(logits, mask)
         log_probabilities = masked_log_softmax(logits, mask)
         choices = categorical(key, log_probabilities)
         recorded = Pair(of_action(log_probabilities, choices), outputs)
@@ -261,6 +264,10 @@ class IPPO(Learner):
     @cached_property
     def _constraint(self) -> Unconstrained:
         return self.constraint(self.game, self.settings)
+
+    @property
+    def _purification(self) -> Purification | None:
+        return Purification(self.settings.purify) if self.settings.purify else None
 
     @property
     def _optimiser(self) -> Optimiser:
