@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/jaxmarl-ltl run coins
 
 test: install
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,7 +6,6 @@ import jax
 import pytest
 from hypothesis import settings
 
-import jaxmarl_ltl as jl
 from jaxmarl_ltl.logic import spot_backend
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # for the processes that tests start, too
@@ -14,6 +13,7 @@ jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
 # These programs run once, so compiling them well costs more than it saves.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+jax.config.update("jax_traceback_in_locations_limit", 0)
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows
     os.environ.setdefault(
         "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
@@ -45,11 +45,8 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """Tests and the commands that they start share a new cache, and leave the user's alone."""
-    base = tmp_path_factory.getbasetemp()
-    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    os.environ["XDG_CACHE_HOME"] = str(base / "cache")
-    jl.cache_compilations()
+    """Commands that run in a process of their own leave nothing in the user's cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

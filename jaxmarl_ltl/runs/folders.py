@@ -14,7 +14,7 @@ from jaxmarl_ltl.equilibria.induction import SOLVERS
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.options import MACHINE
 from jaxmarl_ltl.runs.fingerprints import PartsFingerprint
-from jaxmarl_ltl.runs.former_defaults import with_former_defaults
+from jaxmarl_ltl.runs.former_defaults import is_as_in_format_1, with_former_defaults
 from jaxmarl_ltl.tasks.descriptions import spelled
 from jaxmarl_ltl.tasks.task import Task, learner_sections, unused_sections
 
@@ -48,11 +48,9 @@ def identity(task: Task, algorithm: str, seeds: Sequence[int], env_version: int)
     settings = {f"{title}.{k}": v for title, table in sections.items() for k, v in table.items()}
     settings.pop("parameters.model", None)  # a model counts by its fingerprint, not by its place
     settings.pop("parameters.loop_bound", None)  # it can stop a run, but change none
-    # What format 1 lacks counts only where it is used, so that stored fingerprints still match.
-    if machines := settings.pop(f"game.{MACHINE}"):
+    if machines := settings[f"game.{MACHINE}"]:
         settings[f"game.{MACHINE}"] = storage.fingerprint(machines)[:8]
-    if settings.pop("ppo.share_torso", False):
-        settings["ppo.share_torso"] = True
+    settings = {k: v for k, v in settings.items() if not is_as_in_format_1(k, v)}
     general = {"env": task.env_name, "env_version": env_version, "algorithm": algorithm}
     return general | {"seeds": tuple(seeds)} | settings
 
@@ -89,7 +87,7 @@ def _of_format_1(task: Task, algorithm: str, seeds: Sequence[int], parent: Path)
                 continue
             begun = Task.from_json(stored["task"], algorithm)
             then = identity(begun, algorithm, stored["seeds"], stored["env_version"])
-            ours = with_former_defaults(task, begun)
+            ours = with_former_defaults(task, algorithm, begun)
             if then == identity(ours, algorithm, seeds, task.parameters.version):
                 return path.parent
     return None
