@@ -73,7 +73,7 @@ class Totals:
     violations: Float[Array, ""] | None  # in any episode; None without a safety formula
     unsafe: Float[Array, ""] | None  # episodes that ended with one behind them
     shield: ShieldTotals | None
-    overflows: Float[Array, ""] | None = None  # steps, if the rules can have one
+    overflows: Float[Array, ""]  # steps
 
 
 def start_episodes(
@@ -110,7 +110,7 @@ def collect(
             violations=1.0 * result.violation if final.safety else None,
             unsafe=ended * game.safety_monitor.violated(final.safety) if final.safety else None,
             shield=_shield_totals(game, episode.state, result, returns),
-            overflows=None if result.overflow is None else 1.0 * result.overflow,
+            overflows=1.0 * result.overflow,
         )
         window = Window(episode.state, final, length == 1, obs, mask, actions, recorded, result)
         carried = jax.tree.map(lambda x: jnp.where(result.done, 0, x), (returns, length, memory))

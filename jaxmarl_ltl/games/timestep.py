@@ -55,6 +55,6 @@ class TimeStep:
     satisfied: Bool[Array, "agents"]  # the verdicts if `done`, and otherwise false
     violation: Bool[Array, ""]  # of the safety formula; true at most once in an episode
     fault: Bool[Array, ""]  # of the shield; once true it stays so, with empty masks
-    overflow: Bool[Array, ""] | None = None  # the outcome's
+    overflow: Bool[Array, ""]  # of a bounded loop in the rules; the rewards are then NaN
     joint_mask: Bool[Array, "joint_actions"] | None = None  # under a joint shield alone
     final_joint_mask: Bool[Array, "joint_actions"] | None = None

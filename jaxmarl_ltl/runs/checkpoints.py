@@ -90,7 +90,7 @@ class Checkpoints:
             stored["state"]["params"] = self._checked(path, _PARAMS)
 
             def fetch(keys: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
-                if not wanted.size or keys[-1].key == "overflows":  # none is ever saved
+                if not wanted.size or keys[-1].key == "overflows":  # 0, and not in format 1
                     return np.zeros(wanted.shape, wanted.dtype)
                 found = stored
                 for key in keys:

@@ -148,7 +148,7 @@ class Trainer:
     def _check(self, sums: Metrics, finite: np.ndarray, env_steps: int) -> None:
         if sums.totals.shield and sums.totals.shield.faults.any():
             raise TrainingError(f"Training stopped within {env_steps:,} steps. {FAULT}")
-        if sums.totals.overflows is not None and sums.totals.overflows.any():
+        if sums.totals.overflows.any():
             raise TrainingError(f"Training stopped within {env_steps:,} steps. {OVERFLOW}")
         if sums.totals.stuck.any():
             raise TrainingError(

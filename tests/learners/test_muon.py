@@ -26,7 +26,8 @@ def test_a_wide_matrix_moves_alike_in_all_directions_and_the_rest_as_under_adam(
 @pytest.mark.parametrize("rule", ["adam", "muon"])
 def test_weights_without_a_gradient_decay_by_their_share_of_the_rate(rule):
     how = {"learning_rate": 0.5, "weight_decay": 0.2, "value_weight": 0, "minibatches": 1}
-    learner = jl.make_learner("stag_hunt", update_rule=rule, hidden=[16, 16], steps=8, **how)
+    how |= {"update_rule": rule, "hidden": [16, 16], "share_torso": True}
+    learner = jl.make_learner("stag_hunt", steps=8, **how)
 
     @jax.jit
     def critics(key):

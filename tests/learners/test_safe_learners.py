@@ -114,7 +114,7 @@ def test_pqn_sums_the_agents_values_to_the_teams_and_explores_within_the_masks()
 
 def test_the_multiplier_follows_the_cost_of_completed_episodes():
     def moved(unsafe, episodes):
-        totals = Totals(episodes, *[None] * 5, unsafe, None)
+        totals = Totals(episodes, *[None] * 5, unsafe, None, None)
         settings = jl.PPOSettings(cost_limit=0.25, multiplier_rate=0.4)
         return next_multiplier(settings, jnp.array([0.05, 1]), totals, jnp.array([1, 0])).tolist()
 

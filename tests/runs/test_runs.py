@@ -78,7 +78,7 @@ def test_repeating_a_finished_run_changes_nothing(original, copy, no_training, c
 
 def test_other_settings_never_overwrite(copy):
     before = contents(copy)
-    with pytest.raises(jl.UserError, match="epochs is 2 there and 3 here"):
+    with pytest.raises(jl.UserError, match="epochs is 1 there and 3 here"):
         repeat(copy, epochs=3)
     assert contents(copy) == before
 
@@ -112,7 +112,7 @@ def test_default_folders_follow_the_resolved_settings():
         return folders.default_folder(load_task(task, overrides=overrides), "ippo", seeds)
 
     assert folder().parent == Path("exports/coins/own_coin_first_2/ippo")
-    assert folder() == folder("CoinsClassicConstraint", regrow_rate=5e-3, epochs=2.0)
+    assert folder() == folder("CoinsClassicConstraint", regrow_rate=5e-3, epochs=1.0)
     assert len({folder(), folder(seeds=(1,)), folder(epochs=3), folder(max_cycles=9)}) == 4
 
 

@@ -43,7 +43,7 @@ def test_each_algorithm_takes_the_settings_that_it_reads(write):
     ]
     assert [(p.task.learning["ppo"].epochs, p.task.learning["q"].q_lambda) for p in plans[:2]] == [
         (3, 0.7),
-        (2, 0.5),
+        (1, 0.5),
     ]
 
 

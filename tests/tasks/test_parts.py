@@ -135,7 +135,7 @@ def test_a_study_gives_each_learner_its_own_settings(tmp_path, monkeypatch):
         "set = { learning_rate = 0.5, epochs = 7 }"
     )
     own, shipped = (cell.task.learning for cell in read_study(tmp_path / "s.toml").plans)
-    assert (own["learner"].learning_rate, own["ppo"].epochs) == (0.5, 2)
+    assert (own["learner"].learning_rate, own["ppo"].epochs) == (0.5, 1)
     assert (shipped["ppo"].learning_rate, shipped["ppo"].epochs) == (0.5, 7)
     as_a_new_process("reinforce")
 
