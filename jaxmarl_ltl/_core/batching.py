@@ -60,10 +60,17 @@ def first_max(values: Array) -> Int[Array, "..."]:
 
 
 def any_along(flags: Bool[Array, "..."], axis: int) -> Bool[Array, "..."]:
-    """`any`. A short axis is unrolled, since each reduction costs an accelerator a kernel."""
+    """`any`. An accelerator unrolls a short axis, since each reduction costs it a kernel.
+
+    A CPU would then fuse all that came before into what follows, and repeat it for every cell.
+    """
+
+    def unrolled(flags: Array) -> Array:
+        return functools.reduce(operator.or_, jnp.unstack(flags, axis=axis))
+
     if not 0 < flags.shape[axis] <= _SHORT:
         return flags.any(axis=axis)
-    return functools.reduce(operator.or_, jnp.unstack(flags, axis=axis))
+    return by_platform(flags, cpu=lambda flags: flags.any(axis=axis), accelerator=unrolled)
 
 
 def put(array: Array, indices: Array, values: ArrayLike) -> Array:
