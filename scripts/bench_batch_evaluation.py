@@ -34,7 +34,9 @@ def main(
     jax.monitoring.register_event_duration_secs_listener(listen)
     count = len(jl.evaluate_runs([run], all_checkpoints=True, episodes=1))
     jax.monitoring.unregister_event_duration_listener(listen)
-    print(f"{count} checkpoints compiled the evaluation {compiled.count('jit(play_some)')} time(s).")
+    print(
+        f"{count} checkpoints compiled the evaluation {compiled.count('jit(play_some)')} time(s)."
+    )
 
     def seconds_per_episode(evaluate) -> float:
         start = time.process_time()

@@ -142,7 +142,9 @@ def test_the_folder_resumes_as_it_stands_before_any_rename(folder, whole, tmp_pa
     def after_a_snapshot(rename):
         def wrapped(path, target):
             if path.parent in (folder, folder / "checkpoints"):
-                snapshots.append(shutil.copytree(folder, tmp_path / str(len(snapshots))))
+                # A dead writer's lease passes on at once. This one's would have to run out.
+                copy, lease = tmp_path / str(len(snapshots)), shutil.ignore_patterns("lease")
+                snapshots.append(shutil.copytree(folder, copy, ignore=lease))
             return rename(path, target)
 
         return wrapped
