@@ -1,6 +1,5 @@
 """A task's kernel launches on a GPU at each stage, from a step to an evaluation."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmarl_ltl.bench.kernels import Kernels, card, count_kernels
-from jaxmarl_ltl.bench.speeds import STEPPING, TaskFor, learner_of, workload_of
+from jaxmarl_ltl.bench.speeds import STEPPING, TaskFor, as_row, learner_of, workload_of
 from jaxmarl_ltl.bench.workloads import Workload
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation import play
@@ -33,9 +32,7 @@ class Launches:
     refusal: str | None = None
 
     def to_json(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self)
-        blank = dict.fromkeys(field.name for field in dataclasses.fields(Kernels))
-        return (fields.pop("kernels") or blank) | fields
+        return as_row(self, "kernels", Kernels)
 
 
 def count_stages(

@@ -51,9 +51,14 @@ class Measurement:
     refusal: str | None = None
 
     def to_json(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self)
-        blank = dict.fromkeys(field.name for field in dataclasses.fields(Speed))
-        return (fields.pop("speed") or blank) | fields
+        return as_row(self, "speed", Speed)
+
+
+def as_row(stage: Any, field: str, kind: Any) -> dict[str, Any]:
+    """With the fields of its result, a `kind`, beside its own. After a refusal those are None."""
+    fields = dataclasses.asdict(stage)
+    blank = dict.fromkeys(own.name for own in dataclasses.fields(kind))
+    return (fields.pop(field) or blank) | fields
 
 
 def stage_name(name: str) -> str:

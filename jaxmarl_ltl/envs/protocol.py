@@ -55,6 +55,11 @@ class Outcome:
     def done(self) -> Bool[Array, ""]:
         return self.terminated | self.truncated
 
+    @property
+    def overflowed(self) -> Bool[Array, ""]:
+        """False for rules that bound no loop."""
+        return jnp.bool_(False) if self.overflow is None else self.overflow
+
     def paying(self, rewards: Float[Array, "agents"]) -> "Outcome":
         """With those rewards, or after an overflow with NaN, so that nobody can miss it."""
         paid = rewards if self.overflow is None else jnp.where(self.overflow, jnp.nan, rewards)

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from jaxmarl_ltl._core.settings import Settings
 from jaxmarl_ltl._core.words import distinct_rows
+from jaxmarl_ltl.equilibria.nashconv import success
 from jaxmarl_ltl.equilibria.situations import Situations
 from jaxmarl_ltl.equilibria.stages import games
 from jaxmarl_ltl.equilibria.stages.games import Criteria, Joint, Payoffs, Select
@@ -79,8 +80,9 @@ def _induce(
         plays.append(joint.astype(np.float32))
 
     starts, chances = situations.exact.product.model.initial.support()
-    successes = zip(situations.game.specs, (chances @ values[starts]).clip(0, 1), strict=True)
-    return plays[::-1], tuple(float(x if spec.maximises else 1 - x) for spec, x in successes)
+    # `success` is its own inverse, so it also turns chances of success into satisfaction.
+    successes = (chances @ values[starts]).clip(0, 1).tolist()
+    return plays[::-1], tuple(map(success, situations.game.specs, successes))
 
 
 def _tabulated(situations: Situations, plays: list[Joint], mediated: bool) -> Strategy:

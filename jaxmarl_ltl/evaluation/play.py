@@ -141,7 +141,7 @@ def play_some(
     Each of `width` lanes plays its own fixed share of the episodes to their end, one after another.
     Taking whichever episodes finish first would favour short ones.
     """
-    game, agents, no = match.game, match.game.num_agents, jnp.bool_(False)
+    game, agents = match.game, match.game.num_agents
     size = width * _EPISODES_PER_LANE
 
     @jax.jit  # so that it is traced once
@@ -171,13 +171,12 @@ def play_some(
         actions, memories = match.act(lane.state, lane.memories, keys[1:])
         state, memories, outcome = match.advance(keys[0], lane.state, memories, actions)
         row = jnp.where(outcome.done, lane.episode, size)  # dropped unless it ended
-        masking, fault = lane.masking, no
+        masking, fault = lane.masking, jnp.bool_(False)
         if lane.state.shield and state.shield:
             masking += lane.state.shield.counts(game.env.action_mask(lane.state.env))
             fault = state.shield.fault
-        overflow = no if outcome.overflow is None else outcome.overflow
         unknown = (actions < 0) | (actions >= game.num_actions)
-        wrong = jnp.hstack([unknown, fault, overflow]) & (lane.episode < count)
+        wrong = jnp.hstack([unknown, fault, outcome.overflowed]) & (lane.episode < count)
         went = follow_progress(game, lane.progress, state, outcome.labels)
         counts = lane.returns + outcome.rewards, masking, went
         episode = lane.episode + width * outcome.done

@@ -73,7 +73,7 @@ def timestep(
         satisfied=done & game.verdicts(final),
         violation=game.safety_monitor.newly_violated(before.safety, final.safety),
         fault=state.shield.fault if state.shield else jnp.bool_(False),
-        overflow=jnp.bool_(False) if outcome.overflow is None else outcome.overflow,
+        overflow=outcome.overflowed,
         joint_mask=state.shield.joint_mask if state.shield else None,
         final_joint_mask=final.shield.joint_mask if final.shield else None,
     )

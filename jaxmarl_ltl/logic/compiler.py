@@ -10,7 +10,7 @@ from jaxmarl_ltl.errors import FormulaError, UserError, resolve_name
 from jaxmarl_ltl.logic import builtin, spot_backend
 from jaxmarl_ltl.logic.automaton import Automaton
 from jaxmarl_ltl.logic.formula import LAST_IN_SAFETY, Formula, Op
-from jaxmarl_ltl.logic.limits import MAX_STATES, TooLargeError
+from jaxmarl_ltl.logic.limits import MAX_STATES, TooLargeError, check_states
 from jaxmarl_ltl.logic.minimise import minimise, reject_early
 from jaxmarl_ltl.logic.parser import parse_formula
 from jaxmarl_ltl.logic.semantics import holds_on_empty_trace
@@ -53,8 +53,7 @@ def _checked(
         )
     try:
         automaton = compile_with(formula, chosen)
-        if automaton.num_states > MAX_STATES:
-            raise TooLargeError(f"has {automaton.num_states:,} states")
+        check_states(automaton.num_states)
     except TooLargeError as cause:
         raise FormulaError(
             f"The formula is too large: its automaton {cause}, and the limit is {MAX_STATES:,} "

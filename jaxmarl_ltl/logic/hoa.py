@@ -17,6 +17,7 @@ from jaxmarl_ltl.logic.limits import (
     MAX_NESTING,
     MAX_STATES,
     TooLargeError,
+    check_states,
 )
 
 _TOKEN = re.compile(rf"/\*|{QUOTED}|--(?:BODY|END|ABORT)--|[@\w][\w-]*:?|\S", re.DOTALL)
@@ -37,8 +38,7 @@ def load_automaton(path: str | os.PathLike[str]) -> Automaton:
             if (size := file.stat().st_size) > MAX_HOA_BYTES:
                 raise FormulaError(f"it has {size:,} bytes; the limit is {MAX_HOA_BYTES:,}.")
             automaton = determinise(_Reader(file.read_text(encoding="utf-8-sig")).read())
-            if automaton.num_states > MAX_STATES:
-                raise TooLargeError(f"has {automaton.num_states:,} states")
+            check_states(automaton.num_states)
         except OSError as error:
             raise FormulaError(f"cannot read the file: {error.strerror}.") from None
         except UnicodeDecodeError:

@@ -17,3 +17,9 @@ MAX_CYCLE_SEARCHES = 1_000  # in one component of an automaton on infinite words
 
 class TooLargeError(Exception):
     """A compiler gave up. The message says which bound it met."""
+
+
+def check_states(count: int) -> None:
+    """Of a finished automaton."""
+    if count > MAX_STATES:
+        raise TooLargeError(f"has {count:,} states")

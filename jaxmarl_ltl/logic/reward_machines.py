@@ -13,7 +13,7 @@ from jaxmarl_ltl.logic.bdd import FALSE, TRUE, Diagrams
 from jaxmarl_ltl.logic.compiler import compile_formula
 from jaxmarl_ltl.logic.exploration import explore
 from jaxmarl_ltl.logic.formula import spelled
-from jaxmarl_ltl.logic.limits import MAX_ATOMS, MAX_REWARD, MAX_STATES, TooLargeError
+from jaxmarl_ltl.logic.limits import MAX_ATOMS, MAX_REWARD, MAX_STATES, TooLargeError, check_states
 from jaxmarl_ltl.logic.parser import parse_formula
 from jaxmarl_ltl.logic.printing import edges as edges_of
 
@@ -109,8 +109,7 @@ def product(formula: Automaton, machine: RewardMachine | None, atoms: tuple[str,
         first: dict[str, int] = {}
         same = [first.setdefault(edge.target, state) for state, edge in enumerate(arrivals)]
         automaton, pairs = _side_by_side(formula, payer, same)
-        if automaton.num_states > MAX_STATES:
-            raise TooLargeError(f"has {automaton.num_states:,} states")
+        check_states(automaton.num_states)
     except TooLargeError as cause:
         raise FormulaError(
             f"Together with the formula's automaton it {cause}, and the limit is {MAX_STATES:,} "
