@@ -1,5 +1,6 @@
 """Exact probabilities in a game, with any of its agents' policies fixed."""
 
+import copy
 import dataclasses
 from collections.abc import Collection
 from functools import partial
@@ -20,6 +21,7 @@ from jaxmarl_ltl.models.game_model import GameModel
 from jaxmarl_ltl.models.game_product import MonitoredGame, fields_read, product_of
 from jaxmarl_ltl.models.information import InformationSets, information_sets
 from jaxmarl_ltl.models.model import ExplicitModel
+from jaxmarl_ltl.models.search import LimitError
 from jaxmarl_ltl.models.seating import Seated, Seats
 from jaxmarl_ltl.models.solutions import Solution, probability_at
 from jaxmarl_ltl.models.solvers.minimax import Blur, Minimax
@@ -170,13 +172,26 @@ class ExactGame:
         return blurred
 
 
-@remembered(2)
 def model_of(
     env: Environment,
     limits: tuple[int, int] = (MAX_STATES, MAX_TRANSITIONS),
     keep: tuple[str, ...] = (),
 ) -> GameModel:
-    return explore(env, limits, keep=keep)
+    found = _explored(env, limits, keep)
+    if isinstance(found, LimitError):
+        raise copy.copy(found)
+    return found
+
+
+@remembered(2)
+def _explored(
+    env: Environment, limits: tuple[int, int], keep: tuple[str, ...]
+) -> GameModel | LimitError:
+    """Reaching a limit can take a minute, which each cell of a study would spend again."""
+    try:
+        return explore(env, limits, keep=keep)
+    except LimitError as error:
+        return copy.copy(error)  # without the traceback, which holds all that was found
 
 
 def _knowing(model: GameModel, fields: Collection[str]) -> GameModel:

@@ -10,6 +10,7 @@ import jaxmarl_ltl as jl
 from jaxmarl_ltl import models
 from jaxmarl_ltl._core.words import distinct_rows
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
+from jaxmarl_ltl.models import games
 from tests.models.oracles import storm_values, through_drn
 
 UNIFORM = jl.uniform_policy()
@@ -213,6 +214,15 @@ def test_stop_at_needs_atoms_of_a_state():
         models.enumerate_env(env, stop_at="timeout")
     with pytest.raises(jl.UserError, match="explicit already"):
         models.enumerate_env(models.ModelEnv(enumerated(env)), stop_at=["collision"])
+
+
+def test_a_limit_that_was_reached_is_not_searched_for_again(monkeypatch):
+    env, searches, search = jl.make_env("pursuit", **SMALL), [], games.explore
+    monkeypatch.setattr(games, "explore", lambda *x, **y: searches.append(x) or search(*x, **y))
+    for _ in range(2):
+        with pytest.raises(models.ModelError, match="limit of 7 states"):
+            games.model_of(env, (7, 10**6))
+    assert len(searches) == 1
 
 
 def test_refusals():
