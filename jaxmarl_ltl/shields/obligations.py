@@ -4,6 +4,7 @@ import functools
 import hashlib
 from collections.abc import Iterable, Sequence
 
+from jaxmarl_ltl._core.atoms import agent_of
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.errors import FormulaError
 from jaxmarl_ltl.games.safety import safety_formulas
@@ -35,7 +36,7 @@ def assign(formulas: Sequence[str], env: Environment, to_all: bool = False) -> O
 
     def owners(formula: str) -> Sequence[str]:
         atoms = reread(formula).atoms
-        named = [agent for atom in atoms for agent in env.agents if atom.startswith(f"{agent}_")]
+        named = [agent for atom in atoms if (agent := agent_of(atom, env.agents))]
         return named[:1] or (env.agents if to_all else env.agents[:1])
 
     owned = {formula: owners(formula) for formula in formulas}

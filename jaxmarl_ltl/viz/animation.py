@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from jaxmarl_ltl._core.atoms import agent_of
 from jaxmarl_ltl.envs.protocol import NO_LIMIT
 from jaxmarl_ltl.viz.replay import Moment, Replay
 
@@ -115,8 +116,9 @@ class _Painter:
                     automaton.accepting[state], ended or automaton.sinks[state]
                 ]
                 read, aside = automaton.atoms, (f"q{state} {status}", colour)
-            own = [atom for atom in moment.atoms if self._owner(atom) == agent or atom in read]
-            short = (x.removeprefix(f"{agent}_") if self._owner(x) == agent else x for x in own)
+            named = {atom for atom in moment.atoms if agent_of(atom, game.agents) == agent}
+            own = [atom for atom in moment.atoms if atom in named or atom in read]
+            short = (x.removeprefix(f"{agent}_") if x in named else x for x in own)
             others = [atom for atom in others if atom not in own]
             blocked = [] if moment.blocked is None else np.flatnonzero(moment.blocked[i]).tolist()
             yield [
@@ -126,11 +128,6 @@ class _Painter:
                 *_wrapped(f"blocked actions: {str(blocked)[1:-1]}" * bool(blocked), _FAILED),
             ]
         yield [_Text("other true atoms"), *_wrapped(" ".join(others), _EVENT)]
-
-    def _owner(self, atom: str) -> str | None:
-        """The longest name that it begins with, since one agent's may begin with another's."""
-        named = (agent for agent in self.game.agents if atom.startswith(f"{agent}_"))
-        return max(named, key=len, default=None)
 
     def _legend_places(self) -> Iterator[tuple[str, tuple[int, int]]]:
         x, y = 0, self.board[1] + 8

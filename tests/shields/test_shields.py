@@ -13,10 +13,12 @@ import jaxmarl_ltl as jl
 from jaxmarl_ltl import models
 from jaxmarl_ltl.games.masks import FAULT, MaskSource
 from jaxmarl_ltl.shields import solve_shield
+from jaxmarl_ltl.shields.obligations import assign
 from jaxmarl_ltl.training.loop import Trainer
 from jaxmarl_ltl.training.members import Seeds
 from jaxmarl_ltl.viz.replay import policy_players, record
 from tests.learners.tiny import KEY
+from tests.own_games import Ladder
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 FORWARD, STOP = 2, 4
@@ -252,3 +254,12 @@ def test_a_fault_stops_training():
     )
     with pytest.raises(jl.UserError, match="The shield faulted"):
         list(trainer.run(trainer.start()))
+
+
+@pytest.mark.parametrize("names", [("car", "car_b"), ("car_b", "car")])
+def test_an_obligation_goes_to_its_agent_though_anothers_name_begins_it(names):
+    class Renamed(Ladder):
+        agents = names
+
+    formulas = [f"G !{name}_top" for name in names]
+    assert assign(formulas, Renamed()) == tuple((formula,) for formula in formulas)
