@@ -21,6 +21,7 @@ from jaxmarl_ltl.studies.comparisons import families
 from jaxmarl_ltl.studies.results import gather
 from jaxmarl_ltl.training.loop import CurvePoint
 from jaxmarl_ltl.viz.animation import write_gif
+from jaxmarl_ltl.viz.automaton import automaton_figure
 from jaxmarl_ltl.viz.replay import Moment, Replay
 from jaxmarl_ltl.viz.report import comparisons, curves, figures
 from jaxmarl_ltl.viz.report.style import Style, looks
@@ -217,3 +218,14 @@ def test_all_type_is_readable_and_inside_the_figure(style):
             assert (box.min >= -0.01).all()
             assert (box.max <= figure.get_size_inches() + 0.01).all()
             assert "".join(names[1].split()) in {"".join(x.get_text().split()) for x in texts}
+
+
+@pytest.mark.parametrize(
+    ("formula", "width"), [("G !lava & F goal", "column"), ("F (a & X (b & X F c))", "page")]
+)
+def test_an_automaton_fits_the_width_at_the_size_of_the_type(formula, width):
+    style = Style(width=width)
+    with matplotlib.rc_context(style.rc):
+        figure = automaton_figure(jl.compile_formula(formula), "")
+        assert figure.get_tightbbox().width <= style.width + 0.01
+    assert min(text.get_fontsize() for text in figure.axes[0].texts) >= style.font_size - 1

@@ -52,6 +52,7 @@ class Style(Settings):
         return dict.fromkeys(small, self.font_size - 1) | {
             "figure.figsize": (self.width, self.width),
             "savefig.bbox": "standard",
+            "savefig.pad_inches": 0,
             "font.family": [self.font, _FALLBACK_FONT],
             "font.size": self.font_size,
             "axes.labelsize": self.font_size,
