@@ -13,6 +13,7 @@ import jaxmarl_ltl as jl
 
 PREY = [f"both_{x}" for x in ("stag", "hare", "hare", "stag", "hare", "stag", "stag", "hare")]
 SEQUENCE = "F (" + " & X (".join(PREY) + ")" * len(PREY)
+MANY_COINS = "F[0,60] count({agent}_matched_coin_collected) >= 12"
 CASES = {
     "eight prey": (
         {"task": "stag_hunt", "formula": SEQUENCE, "reward_mode": "early", "steps": 100_000},
@@ -24,7 +25,11 @@ CASES = {
     ),
     "scattered food": (
         {"task": "foraging", "layout": "random", "field_size": 8, "steps": 500_000},
-        [{"novelty": 0.05}, {"input_periods": 8}],
+        [{"novelty": 0.05}, {"restarts": 0.25}],
+    ),
+    "twelve coins": (
+        {"task": "coins", "formula": MANY_COINS, "steps": 200_000},
+        [{"native_weight": 0.1}, {"novelty": 0.05}, {"restarts": 0.25}],
     ),
     "pr2": ({"task": "stag_hunt", "algorithm": "pr2_ippo"}, [{"pr2_advantage": "return"}]),
     "pr2 with replay": (

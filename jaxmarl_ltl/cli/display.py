@@ -42,6 +42,8 @@ def describe_run(run: Run) -> str:
         facts.append(f"exploring starts in {share:.0%} of training episodes")
     phrases = {
         "novelty": "novelty bonus of {:g}",
+        "restarts": "restarts in a share {:g} of environments",
+        "native_weight": "native reward at a weight of {:g}",
         "team_share": "team share of {:g}",
         "purify": "policies purified at {:g}",
     }

@@ -56,7 +56,8 @@ class Deviation:
         rewards, _ = self.reward(state, final.monitors, outcome)
         outcome = dataclasses.replace(outcome, rewards=rewards)
         after = replace_if(outcome.done, final, _start, self.match.without_parameters(), keys[-1])
-        return after, final, timestep(self, state, after, final, outcome)
+        no_native = jnp.zeros_like(rewards)  # which would draw it away from its best response
+        return after, final, timestep(self, state, after, final, outcome, no_native)
 
     def observe(self, state: GameState) -> Observation:
         return jax.tree.map(self._own, self.match.game.observe(state))

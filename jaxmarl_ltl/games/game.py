@@ -204,7 +204,7 @@ class Game:
             labels = self.env.initial_labels(state.env)
         nothing = Outcome(jnp.zeros(self.num_agents, jnp.float32), labels, no, no)
         shown = dataclasses.replace(state, safety=self.safety_monitor.reported(state.safety))
-        return shown, timestep(self, state, state, state, nothing)
+        return shown, timestep(self, state, state, state, nothing, nothing.rewards)
 
     @partial(jax.jit, static_argnums=0)
     def step(
@@ -219,22 +219,16 @@ class Game:
     ) -> tuple[GameState, GameState, TimeStep]:
         """`step`, with the state from before any reset as its second result."""
         spare_key = jax.random.clone(key)
-        final, outcome = self.advance(key, state, actions)
+        final, outcome, native = self._advance(key, state, actions)
         kept = final.shield, final.levels
         after = replace_if(outcome.done, final, self._restart, spare_key, *kept)
-        return after, final, timestep(self, state, after, final, outcome)
+        return after, final, timestep(self, state, after, final, outcome, native)
 
     def advance(
         self, key: PRNGKeyArray, state: GameState, actions: ArrayLike
     ) -> tuple[GameState, Outcome]:
         """Take one step without resetting or observing. The outcome has the game's rewards."""
-        moved = self.env.step(key, state.env, actions)
-        after, outcome = self.follow(state.playing(actions), *moved)
-        if self.shaping:
-            outcome = with_shaping(
-                outcome, self.shaping(state.env, jnp.asarray(actions), after.env)
-            )
-        return after, outcome
+        return self._advance(key, state, actions)[:2]
 
     def follow(
         self, state: GameState, env_state: Any, outcome: Outcome
@@ -293,6 +287,16 @@ class Game:
         if self.objectives.locates:
             view = jnp.append(view, self._planes(state))
         return Observation(view, jnp.append(every, common), clock)
+
+    def _advance(
+        self, key: PRNGKeyArray, state: GameState, actions: ArrayLike
+    ) -> tuple[GameState, Outcome, Array]:
+        """With the environment's own rewards too."""
+        moved, native = self.env.step(key, state.env, actions)
+        after, outcome = self.follow(state.playing(actions), moved, native)
+        if self.shaping:
+            outcome = with_shaping(outcome, self.shaping(state.env, jnp.asarray(actions), moved))
+        return after, outcome, native.rewards.astype(jnp.float32)
 
     def _located(self, view: Any, state: GameState) -> Any:
         return with_asked(view, self._planes(state)) if self.objectives.locates else view

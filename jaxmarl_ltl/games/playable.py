@@ -1,6 +1,6 @@
 """What a learner needs of a game."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
@@ -50,21 +50,35 @@ class Playable(Protocol):
     def verdicts(self, state: GameState) -> Bool[Array, "agents"]: ...
 
 
+def to_act_on(game: Playable, state: GameState) -> dict[str, Any]:
+    """The fields of a time step that belong to the state after any reset."""
+    return {
+        "obs": game.observe(state),
+        "mask": game.action_mask(state),
+        "global_state": game.global_state(state),
+        "monitor_state": state.monitors,
+        "joint_mask": state.shield.joint_mask if state.shield else None,
+    }
+
+
 def timestep(
-    game: Playable, before: GameState, state: GameState, final: GameState, outcome: Outcome
+    game: Playable,
+    before: GameState,
+    state: GameState,
+    final: GameState,
+    outcome: Outcome,
+    native_rewards: Array,
 ) -> TimeStep:
     """Under jit, the fields that a caller does not read are never computed."""
     done = outcome.done
     return TimeStep(
-        obs=game.observe(state),
-        mask=game.action_mask(state),
-        global_state=game.global_state(state),
-        monitor_state=state.monitors,
+        **to_act_on(game, state),
         final_obs=game.observe(final),
         final_mask=game.action_mask(final),
         final_global_state=game.global_state(final),
         final_monitor_state=final.monitors,
         rewards=outcome.rewards,
+        native_rewards=native_rewards,
         labels=outcome.labels,
         done=done,
         terminated=outcome.terminated,
@@ -74,6 +88,5 @@ def timestep(
         violation=game.safety_monitor.newly_violated(before.safety, final.safety),
         fault=state.shield.fault if state.shield else jnp.bool_(False),
         overflow=outcome.overflowed,
-        joint_mask=state.shield.joint_mask if state.shield else None,
         final_joint_mask=final.shield.joint_mask if final.shield else None,
     )

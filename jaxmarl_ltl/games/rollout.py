@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxmarl_ltl._core.platforms import scan
 from jaxmarl_ltl._core.random import indexed_keys
 from jaxmarl_ltl._core.slices import vmap_in_slices
-from jaxmarl_ltl.games.playable import Playable
+from jaxmarl_ltl.games.playable import Playable, to_act_on
 from jaxmarl_ltl.games.state import GameState
 from jaxmarl_ltl.games.timestep import Observation, TimeStep
 
@@ -23,6 +24,15 @@ NOT_FINITE = "A reward is NaN or infinite, or a sum of them is. Check the rules 
 
 
 @struct.dataclass
+class StoredStarts:
+    """Where the environments that are `used` begin their episodes, in place of the game's start."""
+
+    state: GameState
+    used: Bool[Array, "envs"]
+    weight: Float[Array, "envs"]  # of all the states that it was drawn from
+
+
+@struct.dataclass
 class Episodes:
     """Episodes in progress, stacked."""
 
@@ -30,7 +40,8 @@ class Episodes:
     returns: Float[Array, "envs agents"]  # so far
     length: Int[Array, "envs"]  # so far, which after an exploring start is less than the clock
     memory: Any  # of recurrent agents; zero when an episode starts
-    visits: Any = None  # for a novelty bonus; `collect` passes them on untouched
+    visits: Any = None  # counts of what episodes have shown; `collect` passes them on untouched
+    stored: StoredStarts | None = None
 
     def adopting(self, profiles: Int[Array, "envs"]) -> "Episodes":
         """Each environment takes up that profile of its shield at its next reset."""
@@ -64,7 +75,10 @@ class ShieldTotals:
 
 @struct.dataclass
 class Totals:
-    """Sums over the episodes that ended. They are floats so that adding many cannot overflow."""
+    """Sums over the episodes that ended, except those from stored starts, which would flatter.
+
+    They are floats so that adding many cannot overflow.
+    """
 
     episodes: Float[Array, ""]
     length: Float[Array, ""]
@@ -99,8 +113,13 @@ def collect(
         obs, mask = game.observe(episode.state), game.action_mask(episode.state)
         actions, memory, recorded = act(episode.memory, episode.state, act_key)
         state, final, result = game.step_with_final(step_key, episode.state, actions)
+        counted = result.done
+        if stored := episode.stored:
+            counted &= ~stored.used
+            state = jax.tree.map(partial(jnp.where, result.done & stored.used), stored.state, state)
+            result = dataclasses.replace(result, **to_act_on(game, state))
 
-        returns, ended = episode.returns + result.rewards, result.done.astype(jnp.float32)
+        returns, ended = episode.returns + result.rewards, counted.astype(jnp.float32)
         length = episode.length + 1
         totals = Totals(
             episodes=ended,
@@ -110,12 +129,13 @@ def collect(
             stuck=1.0 - mask.any(axis=-1).all(),
             violations=1.0 * result.violation if final.safety else None,
             unsafe=ended * game.safety_monitor.violated(final.safety) if final.safety else None,
-            shield=_shield_totals(game, episode.state, result, returns),
+            shield=_shield_totals(game, episode.state, result.fault, ended, returns),
             overflows=1.0 * result.overflow,
         )
         window = Window(episode.state, final, length == 1, obs, mask, actions, recorded, result)
-        carried = jax.tree.map(lambda x: jnp.where(result.done, 0, x), (returns, length, memory))
-        return Episodes(state, *carried), (window, totals)
+        carried = returns, length, memory
+        returns, length, memory = jax.tree.map(lambda x: jnp.where(result.done, 0, x), carried)
+        return Episodes(state, returns, length, memory, stored=stored), (window, totals)
 
     @jax.jit  # so that it is traced once
     def step_all(episodes: Episodes, keys: PRNGKeyArray) -> Any:
@@ -138,11 +158,11 @@ def collect(
 
 
 def _shield_totals(
-    game: Playable, before: GameState, result: TimeStep, returns: Float[Array, "agents"]
+    game: Playable, before: GameState, fault: Array, ended: Array, returns: Float[Array, "agents"]
 ) -> ShieldTotals | None:
     if game.shield is None or before.shield is None:
         return None
     profile = jax.nn.one_hot(before.shield.profile, game.shield.num_profiles, dtype=jnp.float32)
-    ended = result.done * profile
+    ended = ended * profile
     legal, masked = before.shield.counts(game.env.action_mask(before.env))
-    return ShieldTotals(1.0 * result.fault, legal, masked, ended, ended * returns.sum())
+    return ShieldTotals(1.0 * fault, legal, masked, ended, ended * returns.sum())

@@ -57,6 +57,7 @@ class TimeStep:
     final_monitor_state: Int[Array, "objectives"]
 
     rewards: Float[Array, "agents"]
+    native_rewards: Float[Array, "agents"]  # the environment's own, whatever the game pays
     labels: Bool[Array, "atoms"]
     done: Bool[Array, ""]
     terminated: Bool[Array, ""]

@@ -34,9 +34,7 @@ _OWN_CRITIC = frozenset({"share_torso"})
 _NO_REPLAY = frozenset({"pqn_epochs", "pqn_minibatches"})
 _SPECIAL = _RELABELLING | _PR2 | _MULTIPLIER | _TRUST_REGION | _NO_REPLAY
 _REPLACED_BY = {
-    "network": frozenset(
-        {"hidden", "activation", "recurrent", "channels", "layer_norm", "input_periods"}
-    ),
+    "network": frozenset({"hidden", "activation", "recurrent", "channels", "layer_norm"}),
     "optimizer": frozenset({"learning_rate", "anneal", "update_rule", "weight_decay"}),
 }
 

@@ -11,7 +11,6 @@ from jaxtyping import PRNGKeyArray
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.learners.settings import NetworkSettings
-from jaxmarl_ltl.learners.waves import WithWaves
 from jaxmarl_ltl.networks.network import Network, Team, WithCost
 from jaxmarl_ltl.networks.torsos import MLP, FlaxTorso, Torso
 
@@ -39,8 +38,7 @@ class Architecture:
         if self.module is not None:
             return FlaxTorso(self.module)
         own, last = self.settings, self.game.env.channels_last
-        mlp = MLP(own.hidden, own.activation, own.recurrent, own.channels, last, own.layer_norm)
-        return WithWaves(mlp, own.input_periods) if own.input_periods else mlp
+        return MLP(own.hidden, own.activation, own.recurrent, own.channels, last, own.layer_norm)
 
     @property
     def recurrent(self) -> bool:

@@ -19,8 +19,10 @@ from jaxmarl_ltl.games.match import Match
 from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.games.rollout import Act, Episodes, Totals, Window, collect, start_episodes
 from jaxmarl_ltl.learners.bandit import Bandit, BanditState
-from jaxmarl_ltl.learners.novelty import bonuses, no_visits
+from jaxmarl_ltl.learners.novelty import bonuses
+from jaxmarl_ltl.learners.restarts import first_starts, redrawn
 from jaxmarl_ltl.learners.settings import LearnerSettings
+from jaxmarl_ltl.learners.visits import no_visits, with_window
 
 Steps = Annotated[int, Between(1)]
 Figures = dict[str, Float[Array, "agents"]]
@@ -133,28 +135,41 @@ class Learner(ABC):
         """Play `rollout_steps` steps in every environment. For one of them, `act(memory,
         game_state, key)` gives the joint action, the memory, and anything to be `recorded`.
 
-        The window's rewards include any `team_share` and `novelty`. The totals are the game's own.
+        The window's rewards include any `native_weight`, `team_share` and `novelty`. The totals are
+        the game's own, and leave out the episodes of `restarts`.
         """
-        settings, steps = self.settings, self.budget.rollout_steps
-        episodes, window, totals = collect(self.game, act, state.episodes, key, steps)
-        rewards = settings.shared(window.result.rewards)
-        if settings.novelty:
-            visits, earned = bonuses(episodes.visits, window)
-            left = jnp.maximum(1 - self.budget.spent(state.updates) / settings.novelty_share, 0)
-            rewards += settings.novelty * left * earned[..., None]
+        game, settings, steps = self.game, self.settings, self.budget.rollout_steps
+        episodes, window, totals = collect(game, act, state.episodes, key, steps)
+        rewards = window.result.rewards
+        if settings.native_weight:
+            rewards += settings.native_weight * window.result.native_rewards
+        rewards = settings.shared(rewards)
+        if episodes.visits:
+            visits, news = with_window(episodes.visits, game, window)
             episodes = dataclasses.replace(episodes, visits=visits)
+        if settings.novelty:
+            left = jnp.maximum(1 - self.budget.spent(state.updates) / settings.novelty_share, 0)
+            earned = game.objectives.own(bonuses(news, game.env.num_agents))
+            rewards += settings.novelty * left * earned
+        if episodes.stored:
+            # No split of the rollout's reaches so high an index.
+            draw_key = jax.random.fold_in(jax.random.clone(key), 2**31 - 1)
+            stored = redrawn(episodes.stored, window, news, game.env.horizon, draw_key)
+            episodes = dataclasses.replace(episodes, stored=stored)
         result = dataclasses.replace(window.result, rewards=rewards)
         return episodes, dataclasses.replace(window, result=result), totals
 
     def start_episodes(self, key: PRNGKeyArray, memory: Any = None) -> Episodes:
         """One for each environment. Their `memory` is set to zero whenever an episode starts."""
-        bandit = self._bandit
+        game, settings, bandit = self.game, self.settings, self._bandit
         profiles = bandit.assign(bandit.init(), on_trial=True) if bandit else None
-        episodes = start_episodes(self.game, key, envs := self.budget.num_envs, memory, profiles)
-        if not self.settings.novelty:
+        episodes = start_episodes(game, key, envs := self.budget.num_envs, memory, profiles)
+        if not (settings.novelty or settings.restarts):
             return episodes
-        visits = no_visits(self.game, take(episodes.state.env, 0), envs)
-        return dataclasses.replace(episodes, visits=visits)
+        visits = no_visits(game, take(episodes.state.env, 0), envs)
+        share = settings.restarts
+        stored = first_starts(game, episodes.state, share) if share else None
+        return dataclasses.replace(episodes, visits=visits, stored=stored)
 
     @cached_property
     def budget(self) -> Budget:

@@ -17,6 +17,7 @@ Whole = Annotated[int, Between(0, 2**31 - 1)]
 Positive = Annotated[float, Between(1e-12)]
 Selection = Literal["payoff_dominant", "first"]
 
+AIDS = ("novelty", "restarts", "native_weight", "team_share", "purify")  # which reports name
 BANDIT_SETTINGS = ("profile_block", "profile_discount", "profile_bonus", "profile_trial")
 
 
@@ -26,8 +27,11 @@ class LearnerSettings(Settings):
 
     num_envs, rollout_steps: each update collects that many steps in that many environments.
     team_share: that share of each agent's reward is replaced by the team's mean, in training.
+    native_weight: training also pays the environment's own reward, times this.
     novelty: the weight of a bonus for what few episodes have brought about. It falls linearly, to
         reach zero once `novelty_share` of the budget is spent.
+    restarts: that share of the environments begin their episodes shortly before something rare
+        happened in an earlier one.
     profile_block, profile_discount, profile_bonus: the bandit that chooses among a shield's
         profiles scores blocks of that many episodes, fades them by this factor per block, and
         weighs its confidence bound by the last.
@@ -40,8 +44,10 @@ class LearnerSettings(Settings):
     num_envs: Count = 128
     rollout_steps: Count = 32
     team_share: Probability = 0.0
+    native_weight: NonNegative = 0.0
     novelty: NonNegative = 0.0
     novelty_share: Annotated[float, Between(1e-12, 1)] = 0.8
+    restarts: Annotated[float, Between(0, 0.9)] = 0.0
     profile_block: Count = 10
     profile_discount: Probability = 0.95
     profile_bonus: NonNegative = 1.0
@@ -65,7 +71,7 @@ class LearnerSettings(Settings):
 
     def learned_range(self, return_range: tuple[float, float]) -> tuple[float, float]:
         """What the rewards that are learned from can sum to, given what the game's can."""
-        return UNBOUNDED if self.novelty else return_range
+        return UNBOUNDED if self.novelty or self.native_weight else return_range
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +85,6 @@ class NetworkSettings(LearnerSettings):
     opponent_model: whether PR2 assumes that the others act in its favour, or fits their actions.
     reward_scale: multiplies the rewards that are learned from. Reported returns stay unscaled.
     log_inputs: networks read sign(x) ln(1 + |x|) of the environment's observation.
-    input_periods: they also read triangle waves of each of its entries, with these periods.
     layer_norm: normalise each dense hidden layer before its activation.
     cost_limit: the share of unsafe episodes that a constrained learner accepts.
     multiplier_rate: how far a Lagrangian multiplier moves per update and unit of excess cost.
@@ -107,7 +112,6 @@ class NetworkSettings(LearnerSettings):
     opponent_model: Literal["optimistic", "fitted"] = "optimistic"
     reward_scale: Positive = 1.0
     log_inputs: bool = False
-    input_periods: tuple[Positive, ...] = ()
     layer_norm: bool = False
     cost_limit: Probability = 0.0
     multiplier_rate: NonNegative = 1.0
@@ -116,10 +120,6 @@ class NetworkSettings(LearnerSettings):
         super().__post_init__()
         if self.recurrent and not self.hidden:
             raise UserError("'recurrent' makes the last hidden layer a GRU, but 'hidden' is empty.")
-        if self.channels and self.input_periods:
-            raise UserError(
-                "'input_periods' flattens the grid that 'channels' would read. Set one to []."
-            )
 
     def rate_after(self, spent: ArrayLike) -> Float[Array, ""]:
         """The learning rate once that share of the budget is spent."""

@@ -11,8 +11,8 @@ from jaxmarl_ltl.tasks.task import Task
 from jaxmarl_ltl.tasks.toml_files import read_toml
 
 _ADDED = {"share_torso": False, "purify": 0, "update_rule": "adam", "weight_decay": 0}
-_ADDED |= {"team_share": 0, "novelty": 0, "novelty_share": 0.8, "input_periods": ()}
-_ADDED |= {"pr2_advantage": "critic"}
+_ADDED |= {"team_share": 0, "novelty": 0, "novelty_share": 0.8}
+_ADDED |= {"native_weight": 0, "restarts": 0, "pr2_advantage": "critic"}
 _UNUSED = {"game.vocabulary": (), "game.locate_atoms": True, "training.curriculum": 0}
 _UNUSED |= {"shield.risk": 0, "shield.max_transitions": ShieldSettings.max_transitions}
 _FORMER: dict[str, dict[str, Any]] = {
@@ -38,13 +38,14 @@ def is_as_in_format_1(key: str, value: Any) -> bool:
 
 
 def with_former_defaults(task: Task, algorithm: str, begun: Task) -> Task:
-    """With those that `begun` has, unless the user or the algorithm asks for something else."""
-    layers = [_FORMER, {"ppo": _ADDED}, *_of_shipped_tasks().get(task.env_name, ())]
+    """With those that `begun` has, unless the user asks for something else."""
+    own = algorithm_named(algorithm).defaults  # which a task may have overridden since
+    general = {name: _FORMER.get(name, {}) | dict(own.get(name, {})) for name in {*_FORMER, *own}}
+    layers = [general, {"ppo": _ADDED}, *_of_shipped_tasks().get(task.env_name, ())]
     for section, former in (pair for layer in layers for pair in layer.items()):
         then = begun.learning.get(section) or getattr(begun, section)
-        asked = task.chosen.union(algorithm_named(algorithm).defaults.get(section, ()))
         kept = {k: x for k, x in former.items() if getattr(then, k) == then.check(k, x)}
-        task = task.with_settings(section, **{k: x for k, x in kept.items() if k not in asked})
+        task = task.with_settings(section, **{k: kept[k] for k in kept.keys() - task.chosen})
     return task
 
 

@@ -19,6 +19,7 @@ from jaxmarl_ltl.evaluation.seeds import Evaluation
 from jaxmarl_ltl.games.game import Game
 from jaxmarl_ltl.games.members import drawn_formulas, seen_in
 from jaxmarl_ltl.games.policy import Policy
+from jaxmarl_ltl.learners.settings import AIDS
 from jaxmarl_ltl.logic.sources import FormulaLike
 from jaxmarl_ltl.runs.folders import MANIFEST, REPORT, SHIELD, STRATEGY, TIMINGS, learner_in
 from jaxmarl_ltl.runs.origins import Solved, Trained
@@ -223,11 +224,10 @@ class Run:
 
     @property
     def _aids(self) -> dict[str, float]:
-        """Whatever made training's rewards differ from the game's, or the frozen policies from the
-        trained ones."""
+        """Whatever made training differ from the game, or frozen policies from the trained ones."""
         learner = learner_in(self.algorithm)
         settings = learner and self.task.learning[algorithm_named(learner).sections[0]]
-        return {name: getattr(settings, name, 0.0) for name in ("novelty", "team_share", "purify")}
+        return {name: getattr(settings, name, 0.0) for name in AIDS}
 
     @functools.cached_property
     def _origin(self) -> Trained | Solved:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxmarl_ltl.equilibria.nashconv import success
 from jaxmarl_ltl.evaluation.aggregates import FEWEST_SEEDS, mean_over_seeds
 from jaxmarl_ltl.evaluation.performance import Performance
+from jaxmarl_ltl.learners.settings import AIDS
 from jaxmarl_ltl.studies.rankings import Ranking
 from jaxmarl_ltl.studies.results import SeedResult, TaskResults, Variant
 from jaxmarl_ltl.studies.tables import Row, Table, Value, digits_for
@@ -35,7 +36,7 @@ def settings(task: TaskResults) -> Table:
             "observation": facts["observation"],
             "reward": facts["reward_mode"] if task.game.specs and variant.is_learned else None,
             "exploring starts": facts["exploring_starts"] or None,
-            **{k.replace("_", " "): facts[k] or None for k in ("novelty", "team_share", "purify")},
+            **{k.replace("_", " "): facts[k] or None for k in AIDS},
         }
 
     return Table("Settings", list(map(row, task.variants)), digits=2)

@@ -68,10 +68,11 @@ class ObjectiveSettings(Settings):
 @dataclass(frozen=True)
 class TrainingSettings(Settings):
     """`end_when_settled` cuts training episodes once no verdict can change. It does not apply to
-    handcrafted rewards and shaping, which keep paying, or to counterfactual replay. A positive
-    `episode_limit` trains on episodes of at most that many steps; evaluation always plays the whole
-    horizon. `exploring_starts` is the share of training episodes that begin anywhere. With a
-    `curriculum`, a family's deeper formulas are drawn once agents win more than that share."""
+    handcrafted rewards, shaping and a `native_weight`, which keep paying, or to counterfactual
+    replay. A positive `episode_limit` trains on episodes of at most that many steps; evaluation
+    always plays the whole horizon. `exploring_starts` is the share of training episodes that begin
+    anywhere. With a `curriculum`, a family's deeper formulas are drawn once agents win more than
+    that share."""
 
     steps: Steps = 1_000_000
     end_when_settled: bool = True
@@ -217,8 +218,10 @@ class Task:
                     "measured on. Set clock=false, or episode_limit=0."
                 )
             game = dataclasses.replace(game, env=game.env.with_horizon(limit))
-        keeps_paying = game.options.reward_mode == "handcrafted" or self.parts.shaping
-        whole_episodes = keeps_paying or algorithm_named(algorithm).counterfactual
+        row = algorithm_named(algorithm)
+        adds_to_verdicts = self.parts.shaping or self.learning[row.sections[0]].native_weight
+        keeps_paying = game.options.reward_mode == "handcrafted" or adds_to_verdicts
+        whole_episodes = keeps_paying or row.counterfactual
         # A shipped task's curriculum goes with its family. The game refuses a user's idle one.
         has_curriculum = game.families or "curriculum" in self.chosen
         return dataclasses.replace(

@@ -1,4 +1,4 @@
-"""Rewards for progress, a team's share, the novelty bonus and input waves."""
+"""Rewards for progress, a team's share, the native reward, the novelty bonus and restarts."""
 
 import dataclasses
 import math
@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import jaxmarl_ltl as jl
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.games.potentials import potentials
 from jaxmarl_ltl.learners.counterfactual import relabel
 from jaxmarl_ltl.learners.experience import Experience
-from jaxmarl_ltl.learners.waves import with_waves
 from tests.helpers import play, waits
 from tests.learners.tiny import KEY, late_return, trained
 from tests.own_games import Ladder
@@ -143,10 +143,76 @@ def test_the_bonus_is_a_features_surprisal_once_an_episode_and_fades():
     # One episode in four has each height above 0, of which there are three, and the atom `a_top`.
     # A quarter of the budget is spent, which halves the weight. The first step earns nothing.
     height, top = math.log(4) / 3, math.log(4)
-    expected = np.array([[0, height, 1 + height + top], [0, height, height + top]])
-    assert pytest.approx(expected) == window.result.rewards[:, 0].T
+    assert window.result.rewards[:, 0, 0].tolist() == pytest.approx([0, height, 1 + height + top])
+    assert not window.result.rewards[:, 0, 1].any()  # `b` had no part in it
     assert not window.result.rewards[:, 1:].any()
     assert totals.returns.tolist() == [1, 0]
+
+
+def test_a_feature_that_is_nobodys_pays_everybody():
+    learner = ladder_learner(novelty=1)
+    episodes = jax.jit(learner.init)(KEY).episodes
+    heights = jnp.array([[1, 0], [1, 0], [1, 0], [1, 0]])
+    state = dataclasses.replace(episodes.state, env=episodes.state.env._replace(heights=heights))
+
+    def act(clashes, state, key):  # `b` joins `a` on the second step, in one episode of four
+        return jnp.array([0, clashes * (state.step == 1)]), clashes, None
+
+    episodes = dataclasses.replace(episodes, state=state, memory=jnp.array([1, 0, 0, 0]))
+    start = dataclasses.replace(jax.jit(learner.init)(KEY), episodes=episodes)
+    _, window, _ = jax.jit(lambda: learner.collect(start, act, KEY))()
+
+    clash = height = math.log(4)
+    assert window.result.rewards[1, 0].tolist() == pytest.approx([clash, clash + height])
+
+
+def test_the_native_reward_is_learned_from_but_not_reported():
+    learner = ladder_learner(formula="F clash", native_weight=0.25, team_share=0.5)
+
+    _, window, totals = collected(learner, [[1, 1], [1, 0], [0, 0], [0, 0]])
+
+    # The verdict is settled by the first step, and the episode goes on to what else it pays.
+    assert window.result.rewards[:, 0].tolist() == [[1, 1], [0, 0], [0.25, 0.25]]
+    assert window.result.rewards[-1, 1].tolist() == [0.1875, 0.0625]
+    assert (totals.episodes, totals.returns.tolist()) == (4, [1, 1])
+
+
+def test_restarts_begin_where_something_rare_was_near_and_are_not_reported():
+    learner = ladder_learner(restarts=0.5, num_envs=16)
+    climbs = jnp.zeros((16, 2), int).at[0, 0].set(1)
+
+    def climbing(state):
+        episodes = dataclasses.replace(state.episodes, memory=climbs)
+        return dataclasses.replace(state, episodes=episodes)
+
+    def window_of(state, key):
+        episodes, window, totals = learner.collect(state, lambda own, *_: (own, own, None), key)
+        return climbing(dataclasses.replace(state, episodes=episodes)), (episodes, window, totals)
+
+    keys = jax.random.split(KEY, 2)
+    run = jax.jit(lambda: jax.lax.scan(window_of, climbing(learner.init(KEY)), keys)[1])
+    episodes, window, totals = run()
+
+    # Only `a` of the first environment ever climbs, a rung a step.
+    begun = take(episodes.state, 1)
+    assert (begun.env.heights[:, 0] == begun.step).all()
+    assert not begun.env.heights[:, 1].any()
+    assert not begun.step[:8].any()
+    assert begun.step[8:].any()
+    assert (window.result.obs.view[1, -1, :, 0] == begun.env.heights).all()
+    assert totals.episodes.tolist() == [8, 8]
+    assert totals.returns.tolist() == [[1, 0], [1, 0]]
+
+
+def test_restarts_stay_within_a_shield():
+    settings = {"safety": "G !clash", "steps": 4096, "rollout_steps": 8, "num_envs": 16}
+    learner = jl.make_learner(Ladder(), "contract_ippo", restarts=0.5, hidden=[], **settings)
+
+    _, end, metrics = trained(learner)
+
+    assert end.episodes.stored.state.step.any()
+    assert not metrics.totals.violations.any()
+    assert not metrics.totals.shield.faults.any()
 
 
 def test_novelty_opens_a_lock_that_chance_does_not():
@@ -155,27 +221,26 @@ def test_novelty_opens_a_lock_that_chance_does_not():
     assert late_return(metrics)[0] > 0.9
 
 
+def test_restarts_open_it_with_no_bonus_if_a_stored_state_leaves_time():
+    class Patient(Lock):
+        horizon = 2 * len(LOCK)
+
+    settings = {"formula": "F open", "steps": 300_000, "rollout_steps": 20, "hidden": [32]}
+    learner = jl.make_learner(Patient(), restarts=0.5, gamma=0.95, reward_mode="early", **settings)
+    assert late_return(trained(learner)[2])[0] > 0.9
+
+
 @pytest.mark.parametrize("algorithm", ["ippo", "pr2_iql_cer"])
 def test_the_aids_work_together_and_make_no_accelerator_wait(algorithm):
-    aids = {"novelty": 1, "team_share": 0.5, "input_periods": 4, "reward_mode": "progress"}
-    learner = ladder_learner(algorithm, **aids)
-    state = jax.eval_shape(learner.init, KEY)
-
-    assert not waits(learner.update, state)
-    inputs = 3 * 2 + 2 + 1  # the view with its waves, the monitor and the clock
-    assert {x.shape[1] for x in jax.tree.leaves(state.params) if x.ndim == 3} == {inputs}
+    aids = {"novelty": 1, "team_share": 0.5, "restarts": 0.5, "native_weight": 1}
+    learner = ladder_learner(algorithm, reward_mode="progress", **aids)
+    assert not waits(learner.update, jax.eval_shape(learner.init, KEY))
 
 
-def test_targets_are_not_clipped_to_a_range_that_a_bonus_can_pass():
-    plain, curious = (ladder_learner("iql", novelty=x).values.range for x in (0, 0.1))
-    assert (plain, curious) == ((-1, 1), (-math.inf, math.inf))
-
-
-def test_waves_are_a_quarter_period_apart():
-    waves = with_waves(jnp.arange(-1.0, 4.0), (4.0,)).reshape(3, -1)
-    assert waves.tolist() == [[-1, 0, 1, 2, 3], [0, 1, 0, -1, 0], [1, 0, -1, 0, 1]]
-    with pytest.raises(jl.UserError, match="flattens the grid"):
-        jl.make_learner("coins", input_periods=4, channels=[8])
+@pytest.mark.parametrize("aid", ["novelty", "native_weight"])
+def test_targets_are_not_clipped_to_a_range_that_an_aid_can_pass(aid):
+    plain, aided = (ladder_learner("iql", **{aid: x}).values.range for x in (0, 0.1))
+    assert (plain, aided) == ((-1, 1), (-math.inf, math.inf))
 
 
 def test_pr2s_actor_can_learn_from_returns():

@@ -19,11 +19,11 @@ from jaxmarl_ltl.tasks.files import load_task
 from jaxmarl_ltl.training.loop import Trainer
 from tests.runs.test_runs import contents
 
-# Recurrent, with counterfactuals: memory, replay, target network and optimiser all matter.
+# Memory, replay, target network, optimiser, counts and stored starts all matter.
 SETTINGS = {
     "max_moves": 5, "hidden": [8], "recurrent": True, "num_envs": 2, "rollout_steps": 4,
     "burn_in": 2, "window_steps": 2, "batch_windows": 4, "replay_steps": 96, "learning_starts": 0,
-    "gradient_steps": 1, "steps": 2400, "episodes": 10,
+    "gradient_steps": 1, "steps": 2400, "episodes": 10, "novelty": 0.1, "restarts": 0.5,
 }  # fmt: skip
 EVERY = 800  # steps; not where the curve has a point
 

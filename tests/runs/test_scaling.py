@@ -37,7 +37,7 @@ REPLAY = ["learning_starts=0", "window_steps=2", "batch_windows=8", "replay_step
 
 
 def command(folder, algorithm="ippo", seeds=1, updates=3, *more):
-    settings = SMALL + REPLAY * (algorithm == "iql")
+    settings = SMALL + (REPLAY if algorithm == "iql" else ["restarts=0.5"])
     return [
         *("run", "stag_hunt", "--algorithm", algorithm, "--seeds", seeds, "--out", folder),
         *("--steps", updates * UPDATE, "--episodes", 1009, "--resume"),

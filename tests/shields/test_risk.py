@@ -270,6 +270,11 @@ def test_training_episodes_go_on_while_the_risk_can_come_true():
     assert not game.step(KEY, game.reset(KEY)[0], jnp.zeros(2, int))[1].done
 
 
+def test_restarts_are_refused_since_they_would_spend_a_budget_again():
+    with pytest.raises(jl.UserError, match="Set restarts=0"):
+        jl.make_learner(ledge(), "contract_ippo", restarts=0.5).init(jax.random.key(0))
+
+
 def test_the_command_stores_a_budget_that_is_verified_when_opened(cli):
     given = f"{__name__}:Ledge", "--safety", "G !{agent}_lava", "--out", "shield"
     assert "with a chance of at most 0.05" in cli("shield", *given, "--risk", "0.05").out

@@ -1,0 +1,135 @@
+"""Counting how many episodes have shown each feature.
+
+A *feature* is one value of an atom, or of an entry of the environment's state. They are counted one
+by one, as whole states seldom come twice.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmarl_ltl._core.atoms import agent_of
+from jaxmarl_ltl._core.platforms import scan
+from jaxmarl_ltl.games.playable import Playable
+from jaxmarl_ltl.games.rollout import Window
+
+NOBODY = -1
+_VALUES = 128  # that a number can take; any other counts as its remainder
+_LARGEST_FIELD = 64  # entries. A larger one is a map, whose cells would outweigh all the rest.
+
+
+@struct.dataclass
+class Counts:
+    """Each environment keeps its own, so that none moves between devices."""
+
+    latest: Int[Array, "envs values entries"]  # the last episode to show the feature, or 0
+    episodes: Float[Array, "envs values entries"]  # how many have shown it
+
+
+@struct.dataclass
+class Visits:
+    begun: Int[Array, "envs"]  # episodes
+    flags: Counts
+    numbers: Counts
+
+
+class News(NamedTuple):
+    """What a window showed of some entries."""
+
+    shares: Float[Array, "steps envs entries"]  # of all episodes, those that have shown this value
+    surprisals: Float[Array, "steps envs entries"]  # 0 unless the value is new to its episode
+    owners: Int[np.ndarray, "entries"]  # the agent that each is about, or `NOBODY`
+
+
+class _Entries(NamedTuple):
+    flags: Any
+    numbers: Any
+
+
+def no_visits(game: Playable, env_state: Any, envs: int) -> Visits:
+    """`env_state` is any one state, for its shapes."""
+    flags, numbers = _owners(game, env_state)
+
+    def zeros(*shape: int) -> Counts:
+        return Counts(jnp.zeros((envs, *shape), jnp.int32), jnp.zeros((envs, *shape), jnp.float32))
+
+    return Visits(jnp.zeros(envs, jnp.int32), zeros(2, len(flags)), zeros(_VALUES, len(numbers)))
+
+
+def with_window(visits: Visits, game: Playable, window: Window) -> tuple[Visits, list[News]]:
+    """The visits with that window's, and its news of the flags and of the numbers."""
+    shown = jax.vmap(jax.vmap(_entries))(window.result.labels, window.final.env)
+    visits, firsts = scan(jax.vmap(_visit), visits, (shown, window.starts))
+    owners = _owners(game, jax.tree.map(lambda x: x[0, 0], window.final.env))
+    readers = _Entries(
+        lambda table: jnp.where(shown.flags, table[1], table[0]),
+        lambda table: table[_places(shown.numbers)],
+    )
+
+    def news(counts: Counts, read: Any, first: Array, owners: np.ndarray) -> News:
+        episodes = counts.episodes.sum(axis=0)
+        shares = jnp.maximum(episodes, 1) / visits.begun.sum(dtype=jnp.float32)
+        # An entry with many values, such as a position, weighs no more in all than a flag.
+        surprisals = -jnp.log(shares) / jnp.maximum((episodes > 0).sum(axis=0) - 1, 1)
+        brought_about = first & ~window.starts[..., None]  # the start is nobody's doing
+        return News(read(shares), brought_about * read(surprisals), owners)
+
+    return visits, list(map(news, (visits.flags, visits.numbers), readers, firsts, owners))
+
+
+def _fields(env_state: Any) -> _Entries:
+    small = [
+        x
+        for x in jax.tree.leaves(env_state)
+        if math.prod(x.shape) <= _LARGEST_FIELD and not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+    ]
+    return _Entries([x for x in small if x.dtype == bool], [x for x in small if x.dtype != bool])
+
+
+def _entries(labels: Bool[Array, "atoms"], env_state: Any) -> _Entries:
+    """A float counts by its whole part."""
+    flags, numbers = jax.tree.map(jnp.ravel, _fields(env_state))
+    remainders = (x.astype(jnp.int32) % _VALUES for x in numbers)
+    return _Entries(
+        jnp.hstack([labels, *flags]), jnp.hstack([jnp.zeros(0, jnp.int32), *remainders])
+    )
+
+
+def _owners(game: Playable, env_state: Any) -> _Entries:
+    """An atom is about the agent that it names. A field's first axis that is as long as the team
+    is taken to run over the agents."""
+    env = game.env
+
+    def of_field(x: Array) -> np.ndarray:
+        if env.num_agents not in x.shape:
+            return np.full(x.size, NOBODY)
+        return np.indices(x.shape)[x.shape.index(env.num_agents)].ravel()
+
+    seats: dict[str | None, int] = {agent: i for i, agent in enumerate(env.agents)}
+    atoms = np.array([seats.get(agent_of(atom, env.agents), NOBODY) for atom in env.atoms], int)
+    flags, numbers = jax.tree.map(of_field, _fields(env_state))
+    return _Entries(np.hstack([atoms, *flags]), np.hstack([np.zeros(0, int), *numbers]))
+
+
+def _visit(own: Visits, step: tuple[_Entries, Array]) -> tuple[Visits, _Entries]:
+    """One step of one environment, and which entries have a value that is new to the episode.
+
+    Flags are many and have two values, so comparing with both is faster than a scatter.
+    """
+    (flags, numbers), episode = step[0], own.begun + step[1]
+    new = jnp.stack([~flags, flags]) & (own.flags.latest != episode)
+    of_flags = Counts(jnp.where(new, episode, own.flags.latest), own.flags.episodes + new)
+
+    at, (latest, counts) = _places(numbers), (own.numbers.latest, own.numbers.episodes)
+    firsts = latest[at] != episode
+    of_numbers = Counts(latest.at[at].set(episode), counts.at[at].add(firsts))
+    return Visits(episode, of_flags, of_numbers), _Entries(new[0] | new[1], firsts)
+
+
+def _places(numbers: Int[Array, "*batch numbers"]) -> tuple[Array, np.ndarray]:
+    return numbers, np.arange(numbers.shape[-1])
