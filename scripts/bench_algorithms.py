@@ -1,4 +1,4 @@
-"""Every algorithm on three games, as a Markdown table.
+"""Every algorithm on two games that can be solved, as a Markdown table.
 
 python scripts/bench_algorithms.py --out exports/algorithms
 
@@ -18,8 +18,8 @@ ALGORITHMS = tuple(form.format(f) for f in FAMILIES for form in ("{}", "{}_cer",
 
 def main(
     out: Path = Path("exports/algorithms"),
-    tasks: tuple[str, ...] = ("stag_hunt", "coins", "pursuit/classic_2"),
-    seeds: tuple[int, ...] = (5, 1, 1),
+    tasks: tuple[str, ...] = ("stag_hunt", "coins"),
+    seeds: tuple[int, ...] = (3, 3),
     algorithms: tuple[str, ...] = ALGORITHMS,
     steps: int | None = None,
 ) -> None:
