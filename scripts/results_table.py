@@ -2,8 +2,9 @@
 
 python scripts/results_table.py --out exports/results
 
-The learner is `ippo`, or `contract_ippo` where there is a safety formula, with the task's own
-settings and budget. Runs are kept in `--out`, so an interrupted table goes on where it stopped.
+The learner is `ippo`. With a safety formula it is `contract_ippo`, or `lagrangian_ippo` if no
+shield can be had. Each has the task's own settings and budget.
+Runs are kept in `--out`, so an interrupted table goes on where it stopped.
 With `--no-train`, a task without a finished run gets no learner.
 """
 
@@ -27,9 +28,17 @@ def score(result) -> str:
     return f"{text} ({100 * result.violations / result.episodes:.3g}%)"
 
 
+def safe_learner(task: str) -> str:
+    try:
+        jl.make(task, shield="contract")
+    except jl.UserError:  # it is unrealizable, or the model lacks the formula's atoms
+        return "lagrangian_ippo"
+    return "contract_ippo"
+
+
 def cells(task: str, algorithm: str | None, out: Path, train: bool, episodes: int, **settings):
     game, resolved = jl.make(task), load_task(task)
-    algorithm = algorithm or ("contract_ippo" if game.safety else "ippo")
+    algorithm = algorithm or (safe_learner(task) if game.safety else "ippo")
 
     def played(profile) -> str:
         return score(*jl.evaluate_policies(game, [profile], episodes=episodes))

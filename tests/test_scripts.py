@@ -202,6 +202,12 @@ def test_no_play_beats_the_shield_of_a_large_team(capsys):
     assert all(int(own[2]) > 0 for own in found)
 
 
+def test_the_results_table_has_a_learner_where_no_shield_can_be_had():
+    tasks = "rware/queue_yield_protocol", "rware/all_agents_avoid_goal"
+    found = map(script("results_table.py")["safe_learner"], tasks)
+    assert list(found) == ["contract_ippo", "lagrangian_ippo"]
+
+
 def test_the_results_table_reads_the_runs_that_it_has(capsys, tmp_path):
     main = partial(script("results_table.py")["main"], tmp_path, ("stag_hunt",), seeds=1, steps=64)
     rows = []
