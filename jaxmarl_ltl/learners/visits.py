@@ -14,6 +14,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmarl_ltl._core.atoms import agent_of
+from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl._core.platforms import scan
 from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.games.rollout import Window
@@ -65,7 +66,7 @@ def with_window(visits: Visits, game: Playable, window: Window) -> tuple[Visits,
     """The visits with that window's, and its news of the flags and of the numbers."""
     shown = jax.vmap(jax.vmap(_entries))(window.result.labels, window.final.env)
     visits, firsts = scan(jax.vmap(_visit), visits, (shown, window.starts))
-    owners = _owners(game, jax.tree.map(lambda x: x[0, 0], window.final.env))
+    owners = _owners(game, take(window.final.env, (0, 0)))
     readers = _Entries(
         lambda table: jnp.where(shown.flags, table[1], table[0]),
         lambda table: table[_places(shown.numbers)],

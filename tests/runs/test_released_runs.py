@@ -70,6 +70,7 @@ def test_a_default_that_has_changed_is_kept_unless_it_is_asked_for(tmp_path):
     [
         ("coins", "iql", {"threshold": 0.4}),
         ("territory/role_claim_2", "iql", {"threshold": [0.25, 0.2], "episodes": 10_000}),
+        ("harvest", "mappo", {"steps": 400_000, "episode_limit": 250, "share_parameters": True}),
         ("harvest", "mappo", {"steps": 400_000, "episode_limit": 250, "hidden": [64, 64]}),
         ("chemistry", "icpo", {"steps": 300_000, "hidden": [64, 32]}),
         ("rware", "ippo_reg", {"learning_rate": 4e-3, "entropy_weight": 0.1, "gae_lambda": 0.3}),
