@@ -11,18 +11,15 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl._core.settings import Between, convert
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games import Game, GameState, Policy
 from jaxmarl_ltl.games.match import Match
 from jaxmarl_ltl.games.playable import Playable
 from jaxmarl_ltl.games.rollout import Act, Episodes, Totals, Window, collect, start_episodes
+from jaxmarl_ltl.learners.aids import Aids
 from jaxmarl_ltl.learners.bandit import Bandit, BanditState
-from jaxmarl_ltl.learners.novelty import bonuses
-from jaxmarl_ltl.learners.restarts import first_starts, redrawn
 from jaxmarl_ltl.learners.settings import LearnerSettings
-from jaxmarl_ltl.learners.visits import no_visits, with_window
 
 Steps = Annotated[int, Between(1)]
 Figures = dict[str, Float[Array, "agents"]]
@@ -138,38 +135,15 @@ class Learner(ABC):
         The window's rewards include any `native_weight`, `team_share` and `novelty`. The totals are
         the game's own, and leave out the episodes of `restarts`.
         """
-        game, settings, steps = self.game, self.settings, self.budget.rollout_steps
-        episodes, window, totals = collect(game, act, state.episodes, key, steps)
-        rewards = window.result.rewards
-        if settings.native_weight:
-            rewards += settings.native_weight * window.result.native_rewards
-        rewards = settings.shared(rewards)
-        if episodes.visits:
-            visits, news = with_window(episodes.visits, game, window)
-            episodes = dataclasses.replace(episodes, visits=visits)
-        if settings.novelty:
-            left = jnp.maximum(1 - self.budget.spent(state.updates) / settings.novelty_share, 0)
-            earned = game.objectives.own(bonuses(news, game.env.num_agents))
-            rewards += settings.novelty * left * earned
-        if episodes.stored:
-            # No split of the rollout's reaches so high an index.
-            draw_key = jax.random.fold_in(jax.random.clone(key), 2**31 - 1)
-            stored = redrawn(episodes.stored, window, news, game.env.horizon, draw_key)
-            episodes = dataclasses.replace(episodes, stored=stored)
-        result = dataclasses.replace(window.result, rewards=rewards)
-        return episodes, dataclasses.replace(window, result=result), totals
+        steps, spent = self.budget.rollout_steps, self.budget.spent(state.updates)
+        episodes, window, totals = collect(self.game, act, state.episodes, key, steps)
+        return *self._aids.apply(episodes, window, spent, key), totals
 
     def start_episodes(self, key: PRNGKeyArray, memory: Any = None) -> Episodes:
         """One for each environment. Their `memory` is set to zero whenever an episode starts."""
-        game, settings, bandit = self.game, self.settings, self._bandit
+        bandit, envs = self._bandit, self.budget.num_envs
         profiles = bandit.assign(bandit.init(), on_trial=True) if bandit else None
-        episodes = start_episodes(game, key, envs := self.budget.num_envs, memory, profiles)
-        if not (settings.novelty or settings.restarts):
-            return episodes
-        visits = no_visits(game, take(episodes.state.env, 0), envs)
-        share = settings.restarts
-        stored = first_starts(game, episodes.state, share) if share else None
-        return dataclasses.replace(episodes, visits=visits, stored=stored)
+        return self._aids.equip(start_episodes(self.game, key, envs, memory, profiles))
 
     @cached_property
     def budget(self) -> Budget:
@@ -223,6 +197,10 @@ class Learner(ABC):
         match = Match.of(cast(Game, self.game), profile)
         memory = match.begin(state) if memory is None else memory
         return match.act(state, memory, jax.random.split(key, len(profile)))
+
+    @property
+    def _aids(self) -> Aids:
+        return Aids(self.game, self.settings)
 
     @property
     def _bandit(self) -> Bandit | None:
