@@ -25,7 +25,15 @@ CASES = {
     ),
     "scattered food": (
         {"task": "foraging", "layout": "random", "field_size": 8, "steps": 500_000},
-        [{"novelty": 0.05}, {"restarts": 0.25}],
+        [{"novelty": 0.05}, {"restarts": 0.25}, {"mark_zeros": True}],
+    ),
+    "random boards": (
+        {"task": "connector", "generator": "uniform", "steps": 500_000},
+        [{"mark_zeros": True}],
+    ),
+    "unlocated letters": (
+        {"task": "letters", "preset": "unlocated", "steps": 1_000_000},
+        [{"dynamic_filters": 6}],
     ),
     "twelve coins": (
         {"task": "coins", "formula": MANY_COINS, "steps": 200_000},

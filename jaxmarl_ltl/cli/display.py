@@ -9,6 +9,7 @@ from jaxmarl_ltl.evaluation import Performance, Satisfaction
 from jaxmarl_ltl.evaluation.bounds import outwards
 from jaxmarl_ltl.evaluation.diagnosis import Diagnosis
 from jaxmarl_ltl.evaluation.seeds import Evaluation
+from jaxmarl_ltl.learners.settings import AIDS
 from jaxmarl_ltl.runs.run import Run
 from jaxmarl_ltl.tasks.descriptions import spelled
 
@@ -40,15 +41,8 @@ def describe_run(run: Run) -> str:
         facts.append(f"{task.observation} observation")
     if share := task.training.exploring_starts:
         facts.append(f"exploring starts in {share:.0%} of training episodes")
-    phrases = {
-        "novelty": "novelty bonus of {:g}",
-        "restarts": "restarts in a share {:g} of environments",
-        "native_weight": "native reward at a weight of {:g}",
-        "team_share": "team share of {:g}",
-        "purify": "policies purified at {:g}",
-    }
     known = run.facts()
-    facts += [text.format(known[name]) for name, text in phrases.items() if known[name]]
+    facts += [text.format(known[name]) for name, text in AIDS.items() if known[name]]
     if shield := run.shield:
         facts.append(f"{shield.kind} shield on the {shield.abstraction} model")
         facts += [f"risk at most {shield.risk:g}"] * bool(shield.risk)

@@ -18,7 +18,7 @@ from jaxmarl_ltl.learners.ppo.learner import IPPO
 from jaxmarl_ltl.learners.q.learner import IQL
 from jaxmarl_ltl.learners.q.updates import FromRollout
 from jaxmarl_ltl.learners.q.values import PricedValues, TeamValues
-from jaxmarl_ltl.learners.settings import NashSettings, PPOSettings, QSettings
+from jaxmarl_ltl.learners.settings import TORSO_SETTINGS, NashSettings, PPOSettings, QSettings
 
 Sections = Mapping[str, Mapping[str, Any]]
 
@@ -34,7 +34,7 @@ _OWN_CRITIC = frozenset({"share_torso"})
 _NO_REPLAY = frozenset({"pqn_epochs", "pqn_minibatches"})
 _SPECIAL = _RELABELLING | _PR2 | _MULTIPLIER | _TRUST_REGION | _NO_REPLAY
 _REPLACED_BY = {
-    "network": frozenset({"hidden", "activation", "recurrent", "channels", "layer_norm"}),
+    "network": frozenset(TORSO_SETTINGS),
     "optimizer": frozenset({"learning_rate", "anneal", "update_rule", "weight_decay"}),
 }
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,9 +11,13 @@ from jaxtyping import PRNGKeyArray
 
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.playable import Playable
-from jaxmarl_ltl.learners.settings import NetworkSettings
+from jaxmarl_ltl.learners.settings import TORSO_SETTINGS, NetworkSettings
 from jaxmarl_ltl.networks.network import Network, Team, WithCost
 from jaxmarl_ltl.networks.torsos import MLP, FlaxTorso, Torso
+
+
+def has_grid(observation_space: Any) -> bool:
+    return any(len(box.shape) == 3 for box in jax.tree.leaves(observation_space))
 
 
 @dataclass(frozen=True)
@@ -25,20 +30,19 @@ class Architecture:
     size: int
 
     def __post_init__(self) -> None:
-        convolves = self.settings.channels and self.module is None
-        boxes = jax.tree.leaves(self.game.env.observation_space) if convolves else []
-        if boxes and not any(len(box.shape) == 3 for box in boxes):
+        wanted = [name for name in ("channels", "dynamic_filters") if getattr(self.settings, name)]
+        if wanted and self.module is None and not has_grid(self.game.env.observation_space):
             raise UserError(
-                "'channels' adds convolutions, but this observation has no grid. Choose another "
-                "'observation', or set channels=[]."
+                f"'{wanted[0]}' adds convolutions, but this observation has no grid. Choose "
+                "another 'observation', or set channels=[] and dynamic_filters=0."
             )
 
     @cached_property
     def torso(self) -> Torso:
         if self.module is not None:
             return FlaxTorso(self.module)
-        own, last = self.settings, self.game.env.channels_last
-        return MLP(own.hidden, own.activation, own.recurrent, own.channels, last, own.layer_norm)
+        own = {name: getattr(self.settings, name) for name in TORSO_SETTINGS}
+        return MLP(**own, channels_last=self.game.env.channels_last)
 
     @property
     def recurrent(self) -> bool:

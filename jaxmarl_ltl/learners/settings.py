@@ -17,7 +17,17 @@ Whole = Annotated[int, Between(0, 2**31 - 1)]
 Positive = Annotated[float, Between(1e-12)]
 Selection = Literal["payoff_dominant", "first"]
 
-AIDS = ("novelty", "restarts", "native_weight", "team_share", "purify")  # which reports name
+AIDS = {  # as a report names them
+    "novelty": "novelty bonus of {:g}",
+    "restarts": "restarts in a share {:g} of environments",
+    "native_weight": "native reward at a weight of {:g}",
+    "team_share": "team share of {:g}",
+    "purify": "policies purified at {:g}",
+}
+TORSO_SETTINGS = (
+    *("hidden", "activation", "recurrent", "channels"),
+    *("dynamic_filters", "mark_zeros", "layer_norm"),
+)
 BANDIT_SETTINGS = ("profile_block", "profile_discount", "profile_bonus", "profile_trial")
 
 
@@ -82,9 +92,11 @@ class NetworkSettings(LearnerSettings):
     update_rule, weight_decay: at each step, weights also shrink by that share of the rate.
     recurrent: make the last hidden layer a GRU.
     channels: the widths of 3×3 convolutions that read grids and pictures first.
+    dynamic_filters: before those, that many 1×1 filters, made from the rest of the observation.
     opponent_model: whether PR2 assumes that the others act in its favour, or fits their actions.
     reward_scale: multiplies the rewards that are learned from. Reported returns stay unscaled.
     log_inputs: networks read sign(x) ln(1 + |x|) of the environment's observation.
+    mark_zeros: networks also read which of its entries are 0.
     layer_norm: normalise each dense hidden layer before its activation.
     cost_limit: the share of unsafe episodes that a constrained learner accepts.
     multiplier_rate: how far a Lagrangian multiplier moves per update and unit of excess cost.
@@ -113,6 +125,8 @@ class NetworkSettings(LearnerSettings):
     reward_scale: Positive = 1.0
     log_inputs: bool = False
     layer_norm: bool = False
+    mark_zeros: bool = False
+    dynamic_filters: Whole = 0
     cost_limit: Probability = 0.0
     multiplier_rate: NonNegative = 1.0
 

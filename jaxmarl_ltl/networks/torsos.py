@@ -18,17 +18,23 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxmarl_ltl._core.batching import take
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.timestep import Observation
+from jaxmarl_ltl.networks.filters import DynamicFilters
 from jaxmarl_ltl.networks.layers import Dense, neighbourhoods, orthogonal
 
 Activation = Literal["tanh", "relu"]
 Memory = Float[Array, "*batch width"] | None  # None for a feed-forward network
 
 _LARGEST_GRID = 32  # a side longer than this is a picture, and is read in patches
+_ROUNDING = 1e-5  # what a difference of equal floats can come to, once the compiler has fused it
 
 
 @dataclass(frozen=True)
 class MLP:
-    """Optional convolutions, then dense layers. If `recurrent`, the last of them is a GRU."""
+    """Any dynamic filters and convolutions, then dense layers. If `recurrent`, the last is a GRU.
+
+    With `mark_zeros` the dense layers also read which entries of the view are 0. In a relative
+    position that means "here", a narrow band which a network is slow to carve out for itself.
+    """
 
     hidden: tuple[int, ...]
     activation: Activation
@@ -36,6 +42,8 @@ class MLP:
     channels: tuple[int, ...] = ()
     channels_last: bool = False
     layer_norm: bool = False
+    mark_zeros: bool = False
+    dynamic_filters: int = 0
 
     @property
     def memory_width(self) -> int:
@@ -44,9 +52,7 @@ class MLP:
     def __call__(
         self, network: nn.Module, memory: Memory, obs: Observation, starts: Array | None
     ) -> tuple[Array | Observation, Memory]:
-        if self.channels:
-            encode = partial(self._convolve, batch_axes=obs.clock.ndim - 1)
-            obs = Observation(jax.tree.map(encode, obs.view), obs.monitor, obs.clock)
+        obs = Observation(self._encode(obs), obs.monitor, obs.clock)
         x: Any = obs
         gain = 1.0 if self.recurrent else math.sqrt(2)
         for width in self.hidden[:-1] if self.recurrent else self.hidden:
@@ -55,6 +61,28 @@ class MLP:
         if self.recurrent:
             x = memory = self._remember(memory, obs.vector() if x is obs else x, starts)
         return x, memory
+
+    def _encode(self, obs: Observation) -> Any:
+        """The view as the dense layers read it."""
+
+        def encode(part: Array) -> Array:
+            if not _is_grid(part, obs):
+                return part
+            part = self._filter(part, obs) if self.dynamic_filters else part
+            return self._convolve(part) if self.channels else part
+
+        view = jax.tree.map(encode, obs.view)
+        return (view, jax.tree.map(_is_zero, obs.view)) if self.mark_zeros else view
+
+    def _filter(self, grid: Array, obs: Observation) -> Array:
+        others = [x for x in jax.tree.leaves(obs.view) if not _is_grid(x, obs)]
+        # The 1 is for a game in which grids are all there is to see.
+        one = jnp.ones((*obs.clock.shape[:-1], 1), jnp.float32)
+        context, planes = Observation(others, obs.monitor, one), -1 if self.channels_last else -3
+        grid = jnp.moveaxis(grid, planes, -3).astype(jnp.float32)
+        return jnp.moveaxis(
+            DynamicFilters(self.dynamic_filters)(grid, context.vector()), -3, planes
+        )
 
     def _activate(self, x: Array) -> Array:
         return nn.tanh(x) if self.activation == "tanh" else nn.relu(x)
@@ -70,16 +98,22 @@ class MLP:
         unrolled = nn.scan(step, variable_broadcast="params", split_rngs={"params": False})
         return unrolled(cell, memory, inputs, starts)[1]
 
-    def _convolve(self, view: Array, batch_axes: int) -> Array:
-        if view.ndim - batch_axes != 3:
-            return view
-        x = (view if self.channels_last else jnp.moveaxis(view, -3, -1)).astype(jnp.float32)
+    def _convolve(self, grid: Array) -> Array:
+        x = (grid if self.channels_last else jnp.moveaxis(grid, -3, -1)).astype(jnp.float32)
         side = max(x.shape[-3:-1])
         patch = 2 ** math.ceil(math.log2(side / 16)) if side > _LARGEST_GRID else 0
         for layer, width in enumerate(self.channels):
             size, stride = (patch, patch) if patch and layer == 0 else (3, 1)
             x = self._activate(Dense(width, math.sqrt(2))(neighbourhoods(x, size, stride)))
         return x
+
+
+def _is_grid(part: Array, obs: Observation) -> bool:
+    return part.ndim - (obs.clock.ndim - 1) == 3
+
+
+def _is_zero(part: Array) -> Array:
+    return jnp.abs(part.astype(jnp.float32)) < _ROUNDING
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from jaxmarl_ltl.tasks.toml_files import read_toml
 _ADDED = {"share_torso": False, "purify": 0, "update_rule": "adam", "weight_decay": 0}
 _ADDED |= {"team_share": 0, "novelty": 0, "novelty_share": 0.8}
 _ADDED |= {"native_weight": 0, "restarts": 0, "pr2_advantage": "critic"}
+_ADDED |= {"mark_zeros": False, "dynamic_filters": 0}
 _UNUSED = {"game.vocabulary": (), "game.locate_atoms": True, "training.curriculum": 0}
 _UNUSED |= {"shield.risk": 0, "shield.max_transitions": ShieldSettings.max_transitions}
 _FORMER: dict[str, dict[str, Any]] = {

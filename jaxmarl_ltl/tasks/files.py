@@ -18,6 +18,7 @@ from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError, check_format, located, resolve_name
 from jaxmarl_ltl.games.options import MACHINE, PAID_BY_MACHINE, SAFETY_OPTIONS
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
+from jaxmarl_ltl.learners.architecture import has_grid
 from jaxmarl_ltl.models import formats
 from jaxmarl_ltl.tasks import own_envs
 from jaxmarl_ltl.tasks.layers import (
@@ -114,7 +115,7 @@ def load_task(
     )
     own = layers[shipped:]
     chosen = frozenset(key for layer in own for values in layer.values() for key in values)
-    return dataclasses.replace(built, chosen=chosen)
+    return _without_idle_filters(dataclasses.replace(built, chosen=chosen))
 
 
 def open_task(task: TaskLike) -> tuple[str, TaskFile]:
@@ -158,6 +159,17 @@ def _paying_the_verdict(layer: Layer) -> Layer:
     if layer.get("game", {}).get("reward_mode") != "handcrafted":
         return layer
     return layer | {"game": layer["game"] | {"reward_mode": "early"}}
+
+
+def _without_idle_filters(task: Task) -> Task:
+    """A shipped task's dynamic filters go with its grid. The learner refuses a user's idle ones."""
+    for section, settings in task.learning.items():
+        is_shipped = (
+            getattr(settings, "dynamic_filters", 0) and "dynamic_filters" not in task.chosen
+        )
+        if is_shipped and not has_grid(task.parameters.observation_space):
+            task = task.with_settings(section, dynamic_filters=0)
+    return task
 
 
 def _merge(layers: Sequence[Mapping[str, Mapping[str, Any]]]) -> Layer:
