@@ -221,8 +221,8 @@ def test_the_results_table_reads_the_runs_that_it_has(capsys, tmp_path):
 
 
 def test_the_benchmark_of_parts_changes_one_setting_at_an_equal_budget():
-    def settings(task, algorithm="ippo", **overrides):
-        return identity(load_task(task, None, overrides, algorithm), algorithm, [0], 1)
+    def settings(task, algorithm="ippo", preset=None, **overrides):
+        return identity(load_task(task, preset, overrides, algorithm), algorithm, [0], 1)
 
     for base, aids in script("bench_parts.py")["CASES"].values():
         for aid in aids:
