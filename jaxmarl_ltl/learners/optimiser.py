@@ -131,6 +131,8 @@ class Optimiser:
         # Row i says which agents move with agent i.
         groups = jnp.eye(len(learns), dtype=bool) | (learns & self.share_parameters)
 
+        first = learns.argmax()
+
         names: list[str] = []  # the figures travel as one array, which takes fewer kernels
 
         def means(params: PyTree, batch: Any) -> tuple[Float[Array, "agents"], Array]:
@@ -156,14 +158,15 @@ class Optimiser:
                 update = partial(self._chain.update, grads, optimiser, own)
                 if isinstance(self.rule, GivenRule):
                     update = partial(_told_of_loss, update, losses_at, params, grads, group)
-                steps, moved = update()
-                new = optax.apply_updates(own, jax.tree.map(lambda x: scale * x, steps)), moved
-                return jax.tree.map(with_dtype_of, new, (own, optimiser))
+                return update()
 
             grads, figures = mean_over_slices(gradient, batch)
-            if self.share_parameters:
-                grads = _mean_of(grads, learns)
-            return jax.vmap(move)(*carry, grads, groups), figures
+            if not self.share_parameters:
+                steps, moved = jax.vmap(move)(*carry, grads, groups)
+            else:  # all who learn have the same gradient, so one step serves them all
+                steps, moved = move(*take(carry, first), _mean_of(grads, learns), groups[first])
+            new = jax.tree.map(lambda x, step: x + scale * step, carry[0], steps), moved
+            return jax.tree.map(_like, new, carry), figures
 
         def unless_frozen(new: Array, old: Array) -> Array:
             return jax.vmap(jnp.where)(learns, new, old)
@@ -241,7 +244,11 @@ def _told_of_loss(
 
 def _mean_of(grads: PyTree, learns: Bool[Array, "agents"]) -> PyTree:
     weights = learns / jnp.maximum(learns.sum(dtype=jnp.float32), 1)
-    return jax.tree.map(lambda g: jnp.broadcast_to(jnp.tensordot(weights, g, 1), g.shape), grads)
+    return jax.tree.map(lambda g: jnp.tensordot(weights, g, 1), grads)
+
+
+def _like(x: Array, like: Array) -> Array:
+    return jnp.broadcast_to(with_dtype_of(x, like), like.shape)
 
 
 def scale_by_muon() -> optax.GradientTransformation:
