@@ -18,8 +18,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree, UInt8
 from jaxmarl_ltl._core.settings import convert_fields, field_names, from_mapping
 from jaxmarl_ltl._core.spaces import ActionSpace, Discrete, JointSpace
 from jaxmarl_ltl._core.spaces import Box as Box
+from jaxmarl_ltl._core.user_code import is_users
 from jaxmarl_ltl.envs import distributions
-from jaxmarl_ltl.envs.fingerprints import as_first_seen, is_users
+from jaxmarl_ltl.envs.fingerprints import as_first_seen
 from jaxmarl_ltl.envs.optional import PROTOCOL_OF, Varying, provides
 from jaxmarl_ltl.errors import UserError
 

@@ -25,7 +25,8 @@ from jaxtyping import PyTree
 
 from jaxmarl_ltl._core import storage
 from jaxmarl_ltl._core.batching import as_numbers
-from jaxmarl_ltl.envs.fingerprints import abstract_key, code_digest, is_users, source_digest
+from jaxmarl_ltl._core.user_code import code_digest, is_users, source_digest
+from jaxmarl_ltl.envs.fingerprints import abstract_key
 from jaxmarl_ltl.equilibria.strategy import Strategy
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.game import Game

@@ -12,9 +12,10 @@ from jaxtyping import Array, Bool, UInt32
 from jaxmarl_ltl._core.batching import distinct_rows, for_each
 from jaxmarl_ltl._core.cache import remembered
 from jaxmarl_ltl._core.joint_actions import joint_actions
+from jaxmarl_ltl._core.user_code import is_users
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.fields import Identity
-from jaxmarl_ltl.envs.fingerprints import has_rules_of, is_users
+from jaxmarl_ltl.envs.fingerprints import has_rules_of
 from jaxmarl_ltl.envs.labellers import labeller_of
 from jaxmarl_ltl.envs.optional import Abstraction, Key, Shielding, provides
 from jaxmarl_ltl.envs.supports import require_enumerable

@@ -14,7 +14,8 @@ import pytest
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl import grid, models
-from jaxmarl_ltl.envs.fingerprints import Fingerprint, _digests_of_format_2, code_digest
+from jaxmarl_ltl._core.user_code import code_digest
+from jaxmarl_ltl.envs.fingerprints import Fingerprint, _digests_of_format_2
 from jaxmarl_ltl.runs.driver import draft_run
 from jaxmarl_ltl.runs.folders import parts_fingerprint
 from jaxmarl_ltl.runs.saving import Recording
