@@ -25,8 +25,9 @@ _HUGE = 1e30  # other libraries write the largest float for a bound that is infi
 class Box:
     """The arrays of one shape and dtype whose entries lie between `low` and `high`.
 
-    Each bound is a number, or an array with a number for each entry, and may be infinite. As an
-    `action_space`, a box must have a floating-point dtype, and its actions are float32.
+    Each bound is a number, or an array with a number for each entry, and may be infinite. Dense
+    layers skip the entries of an observation whose two bounds are equal. As an `action_space`, a
+    box must have a floating-point dtype, and its actions are float32.
     """
 
     shape: tuple[int, ...]
@@ -53,6 +54,11 @@ class Box:
         precision = array.dtype if array.dtype.kind == "f" else None
         low, high = (np.asarray(bound, precision) for bound in (self.low, self.high))
         return bool(np.all((low <= array) & (array <= high)))
+
+    @property
+    def hull(self) -> "Box":
+        """The smallest box around this one whose entries all have the same bounds."""
+        return Box(self.shape, self.dtype, np.min(self.low), np.max(self.high))
 
     @property
     def _identity(self) -> tuple[object, ...]:

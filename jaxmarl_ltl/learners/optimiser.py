@@ -164,7 +164,8 @@ class Optimiser:
             if not self.share_parameters:
                 steps, moved = jax.vmap(move)(*carry, grads, groups)
             else:  # all who learn have the same gradient, so one step serves them all
-                steps, moved = move(*take(carry, first), _mean_of(grads, learns), groups[first])
+                own, optimiser = take(carry, first)
+                steps, moved = move(own, optimiser, _mean_of(grads, learns), groups[first])
             new = jax.tree.map(lambda x, step: x + scale * step, carry[0], steps), moved
             return jax.tree.map(_like, new, carry), figures
 

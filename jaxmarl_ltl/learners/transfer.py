@@ -13,7 +13,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,8 @@ from jaxmarl_ltl.learners.learner import PROFILE, Learner, NetworkLearner
 from jaxmarl_ltl.learners.mixed_team import MixedTeam, without_aids
 from jaxmarl_ltl.logic import Automaton
 from jaxmarl_ltl.logic.formula import spelled
-from jaxmarl_ltl.networks.torsos import RANGES
+from jaxmarl_ltl.networks.constants import Varying
+from jaxmarl_ltl.networks.torsos import MLP, RANGES
 
 Path = tuple[str, ...]
 
@@ -62,6 +63,17 @@ class _Inputs(NamedTuple):
     is_global: bool
     shapes: list[tuple[int, ...]]  # of the parts of the view
     sizes: tuple[int, int, int, int]  # of the view, the monitor, the clock and the agent's number
+    is_read: np.ndarray  # for each entry of the view, whether it has a row
+
+    @property
+    def whole_view(self) -> int:
+        """How many rows the view would have, if its constants were read too."""
+        return self.sizes[0] * len(self.is_read) // max(self.is_read.sum(), 1)
+
+    @property
+    def places(self) -> np.ndarray:
+        """Which of those rows it has."""
+        return np.flatnonzero(np.resize(self.is_read, self.whole_view))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +109,9 @@ class _Learners:
         else:  # dynamic filters read a constant in the clock's place
             tail = obs.monitor.size, int("DynamicFilters" in "".join(path)), 0
         shapes = [part.shape for part in jax.tree.leaves(obs.view)]
-        return _Inputs(is_global, shapes, (rows - sum(tail), *tail))
+        torso = cast(NetworkLearner, self.learner).architecture.torso
+        varying = torso.entries_read if isinstance(torso, MLP) else Varying()
+        return _Inputs(is_global, shapes, (rows - sum(tail), *tail), varying.is_read(obs))
 
     @cached_property
     def _observations(self) -> tuple[Observation, Observation]:
@@ -240,8 +254,9 @@ class Transfer:
         view, monitor, clock, numbers = jnp.split(old, np.cumsum(there.sizes[:-1]))
         if here.sizes[2] < there.sizes[2]:
             self._note("the weights of the clock, which is no longer observed, are dropped")
+        whole = jnp.zeros((there.whole_view, old.shape[1])).at[there.places].set(view)
         rows = [
-            _rows(view, self._view_rows(there, here)),
+            _rows(whole, self._view_rows(there, here)[here.places]),
             _product(self._monitor_map(origin, copy, there, here), monitor),
             _product(np.eye(here.sizes[2], there.sizes[2]), clock),
             _product(_number_map(origin.group, copy.group, there.sizes[3], here.sizes[3]), numbers),
@@ -251,18 +266,18 @@ class Transfer:
         return jnp.concatenate(rows), offset
 
     def _view_rows(self, there: _Inputs, here: _Inputs) -> np.ndarray:
-        """For each row of the view, the source's row, or -1 for none."""
-        if there.shapes == here.shapes and there.sizes[0] == here.sizes[0]:
-            return np.arange(here.sizes[0])
+        """For each row of the whole view, the source's row, or -1 for none."""
+        if there.shapes == here.shapes and there.whole_view == here.whole_view:
+            return np.arange(here.whole_view)
         what = "global state" if here.is_global else "view"
         change = f"the {what} had the shape {_listed(there.shapes)} and has {_listed(here.shapes)}"
-        repeats = {x.sizes[0] / max(sum(map(math.prod, x.shapes)), 1) for x in (there, here)}
+        repeats = {x.whole_view / max(sum(map(math.prod, x.shapes)), 1) for x in (there, here)}
         if repeats not in ({1}, {2}) or [*map(len, there.shapes)] != [*map(len, here.shapes)]:
-            if there.sizes[0] == here.sizes[0]:
+            if there.whole_view == here.whole_view:
                 self._note(f"{change}, so its entries may mean something else")
-                return np.arange(here.sizes[0])
+                return np.arange(here.whole_view)
             self._note(f"{change}, so the weights that read it start at zero")
-            return np.full(here.sizes[0], -1)
+            return np.full(here.whole_view, -1)
         self._note(f"{change}, so only the entries at the same indices keep their weights")
         rows, first = [], 0
         for old, new in [*zip(there.shapes, here.shapes, strict=True)] * int(repeats.pop()):

@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, Literal, Protocol
 
 import flax.linen as nn
@@ -19,6 +19,7 @@ from jaxmarl_ltl._core.platforms import may_be_cpu, may_be_one_cpu
 from jaxmarl_ltl._core.settings import Between, Count
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.timestep import Observation
+from jaxmarl_ltl.networks.constants import Varying
 
 Activation = Literal["tanh", "relu"]
 Memory = Float[Array, "*batch width"] | None  # None for a feed-forward network
@@ -51,6 +52,7 @@ class MLP:
     """Dynamic filters and convolutions, if there are any, followed by dense layers."""
 
     channels_last: bool = False
+    varying: Varying = field(default_factory=Varying)
     _: KW_ONLY
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the hidden layers."""
@@ -82,9 +84,15 @@ class MLP:
     def memory_width(self) -> int:
         return self.hidden[-1] if self.recurrent else 0
 
+    @property
+    def entries_read(self) -> Varying:
+        """Dense layers skip the constants of a view, but a convolution needs the whole grid."""
+        return Varying() if self.channels or self.dynamic_filters else self.varying
+
     def __call__(
         self, network: nn.Module, memory: Memory, obs: Observation, starts: Array | None
     ) -> tuple[Array | Observation, Memory]:
+        obs = Observation(self.entries_read.view_of(obs), obs.monitor, obs.clock)
         obs = Observation(self._encode(obs), obs.monitor, obs.clock)
         x: Any = obs
         gain = 1.0 if self.recurrent else math.sqrt(2)
@@ -171,7 +179,9 @@ class Dense(nn.Module):
     ) -> Float[Array, "... width"]:
         parts = x.parts() if isinstance(x, Observation) else [x]
         inputs, first = sum(part.shape[-1] for part in parts), parts[0].shape[-1]
-        kernel = self.param("kernel", orthogonal(self.gain), (inputs, self.width))
+        # Flax traces the initialiser on every call, only to check the shape.
+        first_weights = orthogonal(self.gain) if self.is_initializing() else nn.initializers.zeros
+        kernel = self.param("kernel", first_weights, (inputs, self.width))
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
         if _WIDE_VIEW <= first < inputs and may_be_cpu():
             (own, others), rest = jnp.split(kernel, [first]), jnp.concatenate(parts[1:], axis=-1)
@@ -213,21 +223,22 @@ def orthogonal(gain: float) -> Callable[..., Float[Array, "inputs outputs"]]:
     Flax's initialiser calls LAPACK's QR. With JAX 0.10 on two cores, a program with several
     batched QRs deadlocks now and then.
     """
+    return lambda key, shape, dtype=jnp.float32: gain * _orthogonal(key, tuple(shape), dtype)
 
-    def init(key: PRNGKeyArray, shape: tuple[int, int], dtype: Any = jnp.float32) -> Array:
-        vectors = jax.random.normal(key, sorted(shape), dtype)
-        dot = functools.partial(jnp.dot, precision="highest")
 
-        def add_vector(i: Array, basis: Array) -> Array:
-            vector = vectors[i]
-            for _ in range(2):  # the second pass removes the rounding error of the first
-                vector -= dot(dot(basis, vector), basis)
-            return basis.at[i].set(vector / jnp.linalg.norm(vector))
+@functools.partial(jax.jit, static_argnums=(1, 2))  # so that each shape is traced once
+def _orthogonal(key: PRNGKeyArray, shape: tuple[int, int], dtype: Any) -> Array:
+    vectors = jax.random.normal(key, sorted(shape), dtype)
+    dot = functools.partial(jnp.dot, precision="highest")
 
-        basis = jax.lax.fori_loop(0, len(vectors), add_vector, jnp.zeros_like(vectors))
-        return gain * (basis.T if shape[0] > shape[1] else basis)
+    def add_vector(i: Array, basis: Array) -> Array:
+        vector = vectors[i]
+        for _ in range(2):  # the second pass removes the rounding error of the first
+            vector -= dot(dot(basis, vector), basis)
+        return basis.at[i].set(vector / jnp.linalg.norm(vector))
 
-    return init
+    basis = jax.lax.fori_loop(0, len(vectors), add_vector, jnp.zeros_like(vectors))
+    return basis.T if shape[0] > shape[1] else basis
 
 
 def neighbourhoods(

@@ -114,6 +114,20 @@ def test_a_tasks_formula_fits_its_game_and_every_atom_is_explained(task):
 
 @pytest.mark.long
 @needs_jaxmarl
+@pytest.mark.parametrize("task", family("overcooked"))
+def test_a_kitchens_bounds_hold_and_leave_few_entries_to_read(task):
+    env = jl.make(task, random_reset=True, max_cycles=100).env
+    space, views = env.observation_space, play(env, 256, 100, np.zeros(6))[2].views
+    least, most = views.min(axis=(0, 1)), views.max(axis=(0, 1))
+
+    assert space.contains(least)
+    assert space.contains(most)
+    varies = space.low < space.high
+    assert 0.9 * varies.sum() < (least < most).sum() <= varies.sum() < varies.size / 3
+
+
+@pytest.mark.long
+@needs_jaxmarl
 def test_overcookeds_atoms_are_what_it_pays_for_and_shows():
     env = jl.make_env("overcooked", layout="coord_ring", random_reset=True)
     before, actions, after, outcome, atom = play(env, 1024, 24, np.array([0, 0, 0, 0, -1, 1]))

@@ -1,4 +1,4 @@
-"""How the built-in networks read an observation: marked zeros and dynamic filters."""
+"""How the built-in networks read an observation: marked zeros, filters and constants."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ import pytest
 import jaxmarl_ltl as jl
 from jaxmarl_ltl.networks.network import Network
 from jaxmarl_ltl.networks.torsos import MLP, DynamicFilters
+from tests.learners.test_transfer import carried
 from tests.learners.tiny import KEY, late_return, trained
 
 KINDS, SIDE = 6, 5
@@ -126,3 +127,73 @@ def test_filters_are_refused_where_there_is_no_grid():
 def test_a_shipped_tasks_filters_allow_every_observation(observation, filters):
     learner = jl.make_learner("chemistry/food_then_xy", observation=observation)
     assert learner.settings.dynamic_filters == filters
+
+
+@dataclass(frozen=True)
+class Framed(Quiz):
+    """Is the lamp on? It is one cell of a grid, and only the first `lamps` cells can change."""
+
+    lamps: int = 1
+    declared: bool = True
+    is_all_the_state: bool = False
+
+    @property
+    def observation_space(self):
+        frame = np.arange(6).reshape(1, 2, 3) >= self.lamps
+        return jl.Box(frame.shape, jnp.uint8, low=1 * frame * self.declared)
+
+    def reset(self, key):
+        return jax.random.bernoulli(key, shape=(6,)) | (jnp.arange(6) >= self.lamps)
+
+    def observe(self, state):
+        return state.astype(jnp.uint8).reshape(1, 1, 2, 3)
+
+    def global_state(self, state):
+        return state[::-1].reshape(1, 2, 3) if self.is_all_the_state else state[::-1]
+
+    def answer(self, state):
+        return state[0]
+
+
+def framed(algorithm="ippo", env=None, **settings):
+    plain = {"formula": "F right", "guidance": "off", "hidden": [4], "num_envs": 2}
+    return jl.make_learner(env or Framed(2), algorithm, **plain | settings)
+
+
+def view_rows(learner, network="actor"):
+    params = jax.eval_shape(learner.init, KEY).params[network]["params"]
+    obs = jax.eval_shape(lambda: learner.game.observe(learner.game.start(KEY)))
+    return params["Dense_0"]["kernel"].shape[1] - obs.monitor.size - obs.clock.size
+
+
+def test_dense_layers_skip_the_entries_whose_bounds_are_equal():
+    assert view_rows(framed()) == 2
+    assert view_rows(framed(mark_zeros=True)) == 4
+    assert view_rows(framed(env=Framed(2, declared=False))) == 6
+    assert view_rows(framed(dynamic_filters=3)) == 18
+
+
+def test_the_global_state_is_read_whole_whatever_its_shape():
+    for env in Framed(2), Framed(2, is_all_the_state=True):
+        assert view_rows(framed("mappo", env), "critic") == 6
+
+
+@pytest.mark.parametrize("algorithm", ["ippo", "iql"])
+def test_what_is_left_of_a_view_is_enough_to_learn_from(algorithm):
+    assert share_right(Framed(2), algorithm, guidance="off", learning_rate=0.02) > 0.95
+
+
+@pytest.mark.parametrize("marks", [False, True])
+def test_a_warm_start_gives_each_entry_its_own_weights(marks):
+    few, all_six = (framed(env=Framed(2, declared=x), mark_zeros=marks) for x in (True, False))
+    kept = [0, 1, 6, 7][: 2 + 2 * marks]
+
+    def kernels(source, target):
+        both = carried(source, target)[:2]
+        return (x["actor"]["params"]["Dense_0"]["kernel"][0] for x in both)
+
+    old, new = kernels(few, all_six)
+    np.testing.assert_array_equal(new[np.array(kept)], old[: len(kept)])
+    assert not new[2:6].any()
+    old, new = kernels(all_six, few)
+    np.testing.assert_array_equal(new[: len(kept)], old[kept])

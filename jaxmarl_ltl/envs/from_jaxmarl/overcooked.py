@@ -8,9 +8,11 @@ from functools import cached_property
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, UInt8
 
 from jaxmarl_ltl._core.settings import Count
+from jaxmarl_ltl._core.spaces import Box
 from jaxmarl_ltl.envs.from_jaxmarl.adapter import FromJaxMARL, WrappedState
 from jaxmarl_ltl.envs.from_jaxmarl.stepping import Inner, jaxmarl_module
 from jaxmarl_ltl.errors import resolve_name
@@ -88,6 +90,12 @@ class Overcooked(FromJaxMARL):
             "{agent}_holds_soup": has == _SOUP,
         }
 
+    @cached_property
+    def observation_space(self) -> Box:
+        """Most entries are the same in every state of one kitchen, and the bounds say so."""
+        low, high = (x.ravel() if self.flat_views else x for x in _bounds(self.inner))
+        return Box(low.shape, jnp.float32 if self.flat_views else jnp.uint8, low, high)
+
     def exploring_reset(self, key: PRNGKeyArray) -> WrappedState:
         """A start as with `random_reset`, from which a soup may be only a few steps away."""
         return self._with_random_starts.reset(key)
@@ -95,6 +103,31 @@ class Overcooked(FromJaxMARL):
     @cached_property
     def _with_random_starts(self) -> "Overcooked":
         return dataclasses.replace(self, random_reset=True)
+
+
+def _bounds(game: Inner) -> tuple[UInt8[np.ndarray, "height width planes"], ...]:
+    """The least and the greatest value of each entry of a view, in JaxMARL's order of planes."""
+
+    def cells(name: str) -> Bool[np.ndarray, "height width"]:
+        numbers = np.arange(game.height * game.width).reshape(game.height, game.width)
+        return np.isin(numbers, np.asarray(game.layout[f"{name}_idx"]))
+
+    wall, pot, onions, plates, hatch = map(
+        cells, ("wall", "pot", "onion_pile", "plate_pile", "goal")
+    )
+    floor, table, never = ~wall, wall & ~(pot | onions | plates | hatch), np.zeros_like(wall)
+    beside_floor = np.any([np.roll(floor, by, axis) for by in (-1, 1) for axis in (0, 1)], axis=0)
+    counter = table & beside_floor
+    loose = floor | counter  # where a thing can lie, or be held
+    low = [*[never] * 10, pot, table & ~counter, onions, never, plates, hatch, *[never] * 10]
+    high = [
+        *[floor] * 10,  # the cooks' places and directions
+        *(pot, table, onions, never, plates, hatch),
+        *(3 * pot, never, 3 * (pot | loose), never),  # onions in pots and in soups
+        *((_FULL_POT - 1) * pot, pot | loose),  # a pot's timer, and finished soups
+        *(loose, loose, never, ~never),  # plates, onions, tomatoes, and whether the end is near
+    ]
+    return tuple(np.stack(planes, axis=-1).astype(np.uint8) for planes in (low, high))
 
 
 def _in_front(state: PyTree) -> Int[Array, "agents 2"]:
