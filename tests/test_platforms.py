@@ -68,6 +68,24 @@ def test_unrolled_reductions_and_writes_are_numpys(length):
         assert_alike(found, (values.argmax(axis=1), (values == 2).any(axis=1), expected))
 
 
+def test_calls_that_are_alike_are_traced_once_and_keep_their_own_results():
+    traces = []
+
+    def scaled(factor, x):
+        traces.append(x.shape)
+        return {"product": factor["of"] * x}
+
+    def all_of_them():
+        sizes = 2, 3, 2, 2
+        calls = [(scaled, ({"of": jnp.float32(i)}, jnp.ones(n))) for i, n in enumerate(sizes)]
+        return batching.call_alike_together([(jnp.negative, (jnp.ones(2),)), *calls])
+
+    for first, *others in on_both(all_of_them):
+        assert first.tolist() == [-1, -1]
+        assert [x["product"].tolist() for x in others] == [[0, 0], [1, 1, 1], [2, 2], [3, 3]]
+    assert traces == [(2,), (3,)] * 2
+
+
 @pytest.mark.parametrize(("steps", "streams"), [(1, 1024), (8, 96), (3, 331), (2, 5)])
 def test_slices_give_what_the_whole_batch_would(steps, streams):
     rng = np.random.default_rng(0)

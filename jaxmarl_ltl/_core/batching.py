@@ -6,10 +6,11 @@ some of the streams. The last turns arrays into rows of 32-bit words, which can 
 and hashed.
 """
 
+import collections
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -49,6 +50,33 @@ def over_members(function: Callable[..., T]) -> Callable[..., T]:
         return take(function(*take(stacked, 0)), None)
 
     return mapped
+
+
+def call_alike_together(calls: Sequence[tuple[Callable[..., T], tuple[Any, ...]]]) -> list[T]:
+    """The result of each function on its arguments.
+
+    Calls of one function on arguments of the same types are traced and compiled only once. A
+    CPU loops over them, and so keeps their branches. An accelerator takes them all at once.
+    """
+    groups = collections.defaultdict(list)
+    for i, (function, arguments) in enumerate(calls):
+        leaves, structure = jax.tree.flatten(arguments)
+        groups[function, structure, *map(jax.typeof, leaves)].append(i)
+
+    results = {}
+    for (function, *_), members in groups.items():
+        own = [calls[i][1] for i in members]
+        if len(members) == 1:
+            results[members[0]] = function(*own[0])
+            continue
+        stacked = jax.tree.map(lambda *x: jnp.stack(x), *own)
+        each = by_platform(*stacked, cpu=_looped(function), accelerator=jax.vmap(function))
+        results |= {i: take(each, place) for place, i in enumerate(members)}
+    return [results[i] for i in range(len(calls))]
+
+
+def _looped(function: Callable[..., T]) -> Callable[..., T]:
+    return lambda *stacked: jax.lax.map(lambda own: function(*own), stacked)
 
 
 def lookup(table: ArrayLike, index: Array | tuple[Array, ...]) -> Array:

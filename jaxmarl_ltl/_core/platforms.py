@@ -53,6 +53,10 @@ def by_platform(*arguments: Any, cpu: Callable[..., T], accelerator: Callable[..
     return (cpu if _platform.value == "cpu" else accelerator)(*arguments)
 
 
+def is_for_cpu() -> bool:
+    return _platform.value == "cpu"
+
+
 def may_be_cpu() -> bool:
     return _platform.value in (None, "cpu")
 
@@ -120,10 +124,11 @@ FOR_ONE_USE: dict[str, Any] = {"xla_backend_optimization_level": 0}
 if jax.__version_info__ < (0, 11):  # later ones have lost the simpler code generator
     FOR_ONE_USE["xla_cpu_use_fusion_emitters"] = False
     FOR_ONE_USE["xla_cpu_parallel_codegen_split_count"] = 1  # splitting costs more than it saves
-_USUAL_OPTIONS: dict[str, Any] = {}
+# On a CPU, the higher levels take a quarter longer to compile, and their code is no faster.
+_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 13):  # XLA refuses an option that it no longer knows
     # Its default of 32 parts only adds work where there are fewer cores.
-    _USUAL_OPTIONS["xla_cpu_parallel_codegen_split_count"] = min(os.cpu_count() or 1, 32)
+    _CPU_OPTIONS["xla_cpu_parallel_codegen_split_count"] = min(os.cpu_count() or 1, 32)
 
 _TABLES = weakref.WeakValueDictionary[int, Array]()  # by their ids
 _EXECUTABLES = weakref.WeakKeyDictionary[Any, "Executable"]()  # by their traces
@@ -168,7 +173,7 @@ class Executable:
             return jax.tree.unflatten(jax.tree.structure(traced.out_info), results)
 
         run.__name__ = traced.fun_name
-        how.setdefault("compiler_options", _USUAL_OPTIONS)
+        how.setdefault("compiler_options", {} if on_accelerator() else _CPU_OPTIONS)
         if "in_shardings" in how:
             how["in_shardings"] = (*how["in_shardings"], sharding(_mesh.value))
         arguments, _ = jax.tree.unflatten(traced.in_tree, closed.in_avals)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.batching import call_alike_together, take
+from jaxmarl_ltl._core.platforms import is_for_cpu
 from jaxmarl_ltl._core.spaces import ActionSpace, Discrete, JointSpace, counts_of
 from jaxmarl_ltl.envs import Environment, Outcome
 from jaxmarl_ltl.envs.labellers import labeller_of
@@ -75,9 +76,10 @@ def first_carry(policy: Policy) -> Any:
 def in_full_precision() -> AbstractContextManager[None]:
     """Surrounds the tracing of a frozen policy, both for play and for exact methods.
 
-    By default an accelerator multiplies matrices in TF32 or bfloat16, which is another policy.
+    By default an accelerator multiplies matrices in TF32 or bfloat16, which is another policy. A
+    CPU does not, and there the setting would only keep JAX from reusing what it has traced.
     """
-    return jax.default_matmul_precision("highest")
+    return nullcontext() if is_for_cpu() else jax.default_matmul_precision("highest")
 
 
 def uniform_policy() -> Policy:
@@ -168,11 +170,11 @@ class Match:
         with in_full_precision():
             seats = dict(enumerate(self.profile))
             seen = inputs(self.game.unwrapped, seats, state, memories.private)
-            results = [
-                policy.apply(policy.params, memories.carries[i], *seen[i], own_keys[i])
-                for i, policy in enumerate(self.profile)
+            calls = [
+                (policy.apply, (policy.params, memories.carries[i], *seen[i], own_keys[i]))
+                for i, policy in seats.items()
             ]
-        actions, carries = zip(*results, strict=True)
+            actions, carries = zip(*call_alike_together(calls), strict=True)
         return self.game.joint_action_space.stack(actions), SeatMemories(carries, memories.private)
 
     def advance(
@@ -277,8 +279,9 @@ def _as_seen_from(own: Game, played: Game) -> Game | None:
             f"{played.num_agents}."
         )
     env = with_view_of(played.env, own.env)
-    if env.observation_space != own.env.observation_space:
-        raise UserError(f"it expects {own.env.observation_space}, not {env.observation_space}.")
+    found, known = (jax.tree.map(lambda x: x.hull, x.observation_space) for x in (env, own.env))
+    if found != known:
+        raise UserError(f"it expects {known}, not {found}.")
     spaces = own.joint_action_space.spaces, played.joint_action_space.spaces
     for agent, had, has in zip(own.agents, *spaces, strict=True):
         if (had.shape, counts_of(had)) != (has.shape, counts_of(has)):

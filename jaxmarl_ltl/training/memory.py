@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jaxmarl_ltl._core.platforms import devices
+from jaxmarl_ltl._core.platforms import devices, tracing_on
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.learners.learner import Learner
 
@@ -23,9 +23,11 @@ def least_bytes(learner: Learner, seeds: int) -> int:
     """A device's share of the training states and of one update's observations: a lower bound
     that compiles nothing."""
     key = jax.eval_shape(jax.random.key, 0)
-    observation = jax.eval_shape(learner.game.observe, jax.eval_shape(learner.game.start, key))
+    with tracing_on(None):  # as training will, which then finds much of this in JAX's caches
+        state = jax.eval_shape(learner.init, key)
+        observation = jax.eval_shape(learner.game.observe, jax.eval_shape(learner.game.start, key))
     window = learner.budget.steps_per_update * _size(observation)
-    return seeds * (_size(jax.eval_shape(learner.init, key)) + window) // len(devices())
+    return seeds * (_size(state) + window) // len(devices())
 
 
 def room_for(learner: Learner, seeds: int) -> int | None:
