@@ -40,6 +40,7 @@ def timed(python: str, checkout: Path, folder: Path, arguments: list[str]) -> Ti
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     variables = {name: x for name, x in os.environ.items() if "_CACHE_" not in name}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     variables |= {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": str(folder / "cache")}
     command = [python, "-m", "jaxmarl_ltl", "run", "coins", "--json", *arguments]
     before = time.perf_counter(), cpu_seconds(), programs()

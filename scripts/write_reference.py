@@ -19,7 +19,7 @@ import tyro
 import jaxmarl_ltl as jl
 from jaxmarl_ltl import logic
 from jaxmarl_ltl._core.storage import read_toml
-from jaxmarl_ltl.cli.dispatch import COMMANDS, PROGRAM
+from jaxmarl_ltl.cli.dispatch import COMMANDS, PROGRAM, command_named
 from jaxmarl_ltl.envs import optional
 from jaxmarl_ltl.envs.meanings import explain_atoms
 from jaxmarl_ltl.envs.registry import ALL_ENVIRONMENTS
@@ -208,7 +208,8 @@ def commands_page() -> Iterator[str]:
         f"Run a command as `{PROGRAM} COMMAND`. Each one takes `--help`. A mistake in the input "
         "prints a message and exits with status 2."
     )
-    for name, command in COMMANDS.items():
+    for name in COMMANDS:
+        command = command_named(name)
         yield f"## {name}"
         yield re.sub(r"(?<![`\w])--[a-z-]+", r"`\g<0>`", inspect.getdoc(command))
         order = [x for owner in command.__mro__ for x in inspect.get_annotations(owner)]

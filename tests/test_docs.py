@@ -146,7 +146,7 @@ def test_links_lead_somewhere_and_commands_have_their_options(page):
         assert target.exists(), path
         assert not anchor or anchor in anchors(target)
     for name, rest in re.findall(r"jaxmarl-ltl ([a-z]+)([^`#\n]*)", text):
-        dispatch._check_options(dispatch.COMMANDS[name], rest.split())
+        dispatch._check_options(dispatch.command_named(name), rest.split())
 
 
 def exists(name):

@@ -5,6 +5,7 @@ import dataclasses
 import importlib.metadata
 import io
 import os
+import pkgutil
 import re
 import sys
 import warnings
@@ -14,42 +15,31 @@ from typing import Any, get_args
 import tyro
 
 from jaxmarl_ltl._core.cache import cache_compilations
-from jaxmarl_ltl.cli.bench import Bench
-from jaxmarl_ltl.cli.check import Check
-from jaxmarl_ltl.cli.controller import SaveController
 from jaxmarl_ltl.cli.display import tell
-from jaxmarl_ltl.cli.episodes import Compare, EstimateProbability, Render
-from jaxmarl_ltl.cli.equilibria import FindDeviations, Rank
-from jaxmarl_ltl.cli.evaluate import Evaluate, Report
-from jaxmarl_ltl.cli.explain import ListNames, ShowAutomaton
-from jaxmarl_ltl.cli.export import Export
 from jaxmarl_ltl.cli.options import Devices
-from jaxmarl_ltl.cli.run import RunStudy, Sweep, Train
-from jaxmarl_ltl.cli.shield import SolveShield
-from jaxmarl_ltl.cli.solve import Solve
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, nearest, resolve_name
 from jaxmarl_ltl.tasks.parts import import_module
 
 PROGRAM = "jaxmarl-ltl"
-COMMANDS: dict[str, Any] = {
-    "list": ListNames,
-    "run": Train,
-    "sweep": Sweep,
-    "study": RunStudy,
-    "report": Report,
-    "evaluate": Evaluate,
-    "estimate": EstimateProbability,
-    "nashconv": FindDeviations,
-    "solve": Solve,
-    "rank": Rank,
-    "shield": SolveShield,
-    "check": Check,
-    "export": Export,
-    "controller": SaveController,
-    "render": Render,
-    "compare": Compare,
-    "automaton": ShowAutomaton,
-    "bench": Bench,
+COMMANDS = {  # a command's module is imported only if that command is used
+    "list": "explain:ListNames",
+    "run": "run:Train",
+    "sweep": "run:Sweep",
+    "study": "run:RunStudy",
+    "report": "evaluate:Report",
+    "evaluate": "evaluate:Evaluate",
+    "estimate": "episodes:EstimateProbability",
+    "nashconv": "equilibria:FindDeviations",
+    "solve": "solve:Solve",
+    "rank": "equilibria:Rank",
+    "shield": "shield:SolveShield",
+    "check": "check:Check",
+    "export": "export:Export",
+    "controller": "controller:SaveController",
+    "render": "episodes:Render",
+    "compare": "episodes:Compare",
+    "automaton": "explain:ShowAutomaton",
+    "bench": "bench:Bench",
 }
 
 
@@ -74,16 +64,20 @@ def main(arguments: Sequence[str], caches: bool) -> int:
         return 1
 
 
+def command_named(name: str) -> Any:
+    return pkgutil.resolve_name(f"{__package__}.{COMMANDS[name]}")
+
+
 def _dispatch(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(f"usage: {PROGRAM} COMMAND [--help] ...\n")
-        for name, command in COMMANDS.items():
-            print(f"  {name:<11}{command.__doc__.splitlines()[0]}")
+        for name in COMMANDS:
+            print(f"  {name:<11}{command_named(name).__doc__.splitlines()[0]}")
     elif arguments[0] == "--version":
         print(PROGRAM, importlib.metadata.version(PROGRAM))
     else:
         name = resolve_name("command", arguments[0], COMMANDS)
-        _check_options(COMMANDS[name], arguments[1:])
+        _check_options(command_named(name), arguments[1:])
         command = _parse(name, arguments[1:])
         with command.placed() if isinstance(command, Devices) else contextlib.nullcontext():
             for module in command.import_:
@@ -97,7 +91,9 @@ def _parse(name: str, arguments: list[str]) -> Any:
     config = (tyro.conf.FlagCreatePairsOff,)
     try:
         with contextlib.redirect_stderr(io.StringIO()) as complaint:
-            return tyro.cli(COMMANDS[name], prog=f"{PROGRAM} {name}", args=arguments, config=config)
+            return tyro.cli(
+                command_named(name), prog=f"{PROGRAM} {name}", args=arguments, config=config
+            )
     except SystemExit as stop:
         if not stop.code:  # it printed the help
             raise
