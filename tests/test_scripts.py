@@ -329,6 +329,18 @@ def test_the_commands_benchmark_covers_every_command_and_sees_a_failure(tmp_path
     assert "error:" in (tmp_path / "output.txt").read_text("utf-8")
 
 
+def test_the_functions_benchmark_covers_every_public_function(monkeypatch, tmp_path):
+    bench, public = script("bench_functions.py"), set()
+    for prefix in "", "grid.", "models.", "reference.":
+        module = getattr(jl, prefix[:-1], jl)
+        found = {name: getattr(module, name) for name in module.__all__}
+        public |= {prefix + k for k, x in found.items() if callable(x) and not isinstance(x, type)}
+    assert bench["ARGUMENTS"].keys() | bench["BY_COMMANDS"] == public
+
+    monkeypatch.chdir(tmp_path)
+    assert bench["cpu_seconds"]("load_reward_machine", bench["Inputs"]("large")) > 0
+
+
 def test_the_hook_for_offline_search_carries_the_workers_text(tmp_path):
     (workers := tmp_path / "assets/javascripts/workers").mkdir(parents=True)
     (workers / "search.abc.js").write_text('find("it")\n')

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxmarl_ltl._core.batching import as_numbers, take
+from jaxmarl_ltl._core.batching import as_numbers, for_each, take
+from jaxmarl_ltl._core.platforms import compiled_for_one_use
 from jaxmarl_ltl.envs import supports
 from jaxmarl_ltl.envs.fields import check_state_key
 from jaxmarl_ltl.envs.optional import Labelling, Learning, Shielding, provides
@@ -48,7 +49,7 @@ def check_env(env: Environment, *, episodes: int = 4, steps: int = 32, seed: int
         _require(np.isfinite(global_state).all(), "the global state is not finite")
         _require(np.isfinite(outcome.rewards).all(), "a reward is not finite")
         _require(lengths.max() < env.horizon, "an episode outlasts the horizon")
-    _check_observations(env, jax.jit(jax.vmap(lambda key: env.observe(env.reset(key))))(keys[0]))
+    _check_observations(env, for_each(lambda key: env.observe(env.reset(key)), keys[0]))
 
     if supports.is_enumerable(env):
         _check_enumerable(env, jax.random.split(jax.random.key(seed), (steps + 1, _KEY_EPISODES)))
@@ -103,7 +104,7 @@ def _check_key_use(env: Environment) -> None:
 
     try:
         with jax.debug_key_reuse(True):
-            jax.jit(start_and_step)(jax.random.key(0))
+            compiled_for_one_use(start_and_step)(jax.random.key(0))
     except jax.errors.KeyReuseError as error:
         raise ConformanceError.of("it reuses a key") from error
 
@@ -125,8 +126,9 @@ def _play(env: Environment, keys: PRNGKeyArray, *, batch: bool) -> list[_Step]:
         return history
 
     if batch:
-        return episode(jax.jit(jax.vmap(advance)), jax.jit(jax.vmap(env.reset))(keys[0]), keys[1:])
-    jitted, reset = jax.jit(advance), jax.jit(env.reset)
+        starts = compiled_for_one_use(jax.vmap(env.reset))(keys[0])
+        return episode(compiled_for_one_use(jax.vmap(advance)), starts, keys[1:])
+    jitted, reset = compiled_for_one_use(advance), compiled_for_one_use(env.reset)
     histories = [episode(jitted, reset(column[0]), column[1:]) for column in keys.T]
     _require(traces == 1, "step is traced again on its own result; look for weakly typed values")
     return jax.tree.map(lambda *episodes: np.stack(episodes), *histories)
@@ -169,7 +171,7 @@ def _check_enumerable(env: Environment, keys: PRNGKeyArray) -> None:
 
         return jax.lax.scan(advance, env.reset(keys[0]), keys[1:])[1]
 
-    played = jax.device_get(jax.jit(jax.vmap(episode, in_axes=1))(keys))
+    played = jax.device_get(compiled_for_one_use(jax.vmap(episode, in_axes=1))(keys))
     states = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), played)
     supports.check_noise(env, take(states, slice(len(keys) - 1)))  # of one episode
     if provides(env, "state_key"):
