@@ -71,7 +71,7 @@ ADDED_SETTINGS = dotted(
         "shield": {"risk": 0, "backup": ()}
         | {name: getattr(ShieldSettings, name) for name in ("max_transitions", "max_futures")},
         "ppo": {**_ADDED_TO_LEARNERS, "share_torso": False, "purify": 0, "pr2_advantage": "critic"}
-        | {"cost_value_scale": 1, "averaged_share": 0},
+        | {"cost_value_scale": 1, "averaged_share": 0, "final_gae_lambda": None},
         "q": {**_ADDED_TO_LEARNERS, "mixer_width": 32, "hypernetwork_width": 64},
         "learner": {"guidance": "off", "shaping_weight": 0, "shaping_share": 1, "self_play": 0},
     }

@@ -53,7 +53,7 @@ class Descent:
     optimiser: tuple
 
 
-def descended(optimiser, steps=1, shared=False, summed=False):
+def descended(optimiser, steps=1, shared=False, summed=False, learns=(True, True)):
     """Two agents start at 1, and their losses are (w - 3)² and 4 (w - 2)², or both the sum."""
 
     def loss(params, batch):
@@ -62,7 +62,7 @@ def descended(optimiser, steps=1, shared=False, summed=False):
 
     own = Optimiser(GivenRule(optimiser), share_parameters=shared, max_grad_norm=1e3)
     start, batch = {"w": jnp.ones(2)}, jnp.ones((1, 1, 1))
-    how = loss, lambda _: batch, jnp.arange(steps), 0.0, jnp.ones(2, bool)
+    how = loss, lambda _: batch, jnp.arange(steps), 0.0, jnp.array(learns)
     return jax.jit(lambda: own.run(Descent(start, own.init(start)), *how))()[0].params["w"]
 
 
@@ -70,6 +70,14 @@ SGD = optax.sgd(0.125)  # from the gradients -4 and -8, one step leads to 1.5 an
 HALVING = optax.chain(
     optax.sgd(1.0), optax.scale_by_backtracking_linesearch(9, decrease_factor=0.5)
 )
+
+
+@pytest.mark.parametrize(
+    ("learns", "expected"),
+    [((True, True), [1.75, 1.75]), ((True, False), [1.5, 1]), ((False, True), [1, 2])],
+)
+def test_agents_who_share_take_the_mean_step_of_those_who_learn(learns, expected):
+    assert descended(SGD, shared=True, learns=learns).tolist() == expected
 
 
 @pytest.mark.parametrize(

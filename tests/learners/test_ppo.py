@@ -180,3 +180,28 @@ def test_counterfactuals_teach_the_critic_a_monitor_state_that_play_never_reache
     for monitor, value in [(0, 0), (after_stag, 1)]:
         found = critic(learner, state, step=1, monitors=[monitor] * 2, choices=[0, 0])
         np.testing.assert_allclose(found, value, atol=0.05)
+
+
+@pytest.mark.long
+def test_lambda_moves_so_that_its_distance_from_one_changes_geometrically():
+    def advantages(updates, **lambdas):
+        settings = dataclasses.replace(SMALL, **lambdas)
+        learner = jl.IPPO(stag_hunt(), settings, steps=4 * 32 * 8)
+
+        def estimate(key):
+            state = dataclasses.replace(learner.init(key), updates=jnp.int32(updates))
+            _, rollout = learner._play(state, learner.behaviour(state, jnp.ones(2, bool)), key)
+            return learner.samples(state, rollout, key)[0].estimates.advantages
+
+        with jax.debug_key_reuse(False):
+            return np.asarray(jax.jit(estimate)(KEY))
+
+    halfway = advantages(2, gae_lambda=0.2, final_gae_lambda=0.95)  # 1 - sqrt(0.8 × 0.05)
+    assert halfway == pytest.approx(advantages(2, gae_lambda=0.8), abs=1e-5)
+    assert halfway != pytest.approx(advantages(2, gae_lambda=0.2), abs=1e-2)
+
+
+@pytest.mark.parametrize("lambdas", [(1, 0.9), (0.9, 1)])
+def test_a_lambda_of_one_cannot_be_approached_geometrically(lambdas):
+    with pytest.raises(jl.UserError, match="must be below 1"):
+        jl.PPOSettings(gae_lambda=lambdas[0], final_gae_lambda=lambdas[1])

@@ -90,6 +90,8 @@ class PPOSettings(NetworkSettings):
             raise UserError(
                 "'final_entropy_weight' needs an 'entropy_weight' above 0 to move from."
             )
+        if self.final_gae_lambda is not None and 1 in (self.gae_lambda, self.final_gae_lambda):
+            raise UserError("With a 'final_gae_lambda', both it and 'gae_lambda' must be below 1.")
 
 
 @struct.dataclass
@@ -251,6 +253,7 @@ class IPPO(NetworkLearner):
     ) -> tuple[Samples, Memory]:
         """The batch, and the critic's memory after it."""
         window, envs = rollout.window, self.budget.num_envs
+        spent = self.budget.spent(state.updates)
         seen = rollout.experience.scaled(self.settings.reward_scale)
         seen = self._chooser.experience(seen, window)
         seen = self._constraint.experience(state.constraint, seen, window)
@@ -280,7 +283,7 @@ class IPPO(NetworkLearner):
         policies: Any = None
         importance = jnp.ones_like(behaviour)
         if self._rereads_policy:
-            noise = self._noise(self.budget.spent(state.updates))
+            noise = self._noise(spent)
             policy = self.head.distribution(now.actor, seen.mask, learning=True, noise=noise)
             log_probabilities = policy.log_probability(seen.actions)
             importance = jnp.exp(jnp.minimum(log_probabilities - behaviour, 0))
@@ -288,7 +291,8 @@ class IPPO(NetworkLearner):
             later = self.head.distribution(then.actor, seen.next_mask, learning=True)
             policies = tuple(map(self._numbering.probabilities, (policy, later)))
 
-        estimates = self.critic.estimate(seen, (now.critic, then.critic), policies, importance)
+        critic = self.critic.at(spent)
+        estimates = critic.estimate(seen, (now.critic, then.critic), policies, importance)
         actor_weights = useful * importance
         if self.counterfactual:
             actor_weights *= ~jax.vmap(jax.vmap(self.game.objectives.settled))(seen.monitors)

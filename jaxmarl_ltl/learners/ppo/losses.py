@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -83,6 +83,10 @@ class Critic(ABC):
     ) -> Estimates:
         """The `outputs` and the `policies` are pairs: where the steps began, and where they led."""
 
+    def at(self, spent: Array) -> Self:
+        """The critic as it estimates once that share of the budget is spent."""
+        return self
+
     def _gains(
         self, seen: Experience, values: Array, next_values: Array, decay: float, importance: Array
     ) -> PerAgent:
@@ -96,10 +100,14 @@ class Critic(ABC):
 class StateCritic(Critic):
     """Estimates the value of an observation."""
 
-    traced: ClassVar[tuple[str, ...]] = ("gae_lambda", "clip")
+    traced: ClassVar[tuple[str, ...]] = ("gae_lambda", "final_gae_lambda", "clip")
 
     gae_lambda: Probability = 0.9
     """The λ of generalised advantage estimation."""
+    final_gae_lambda: Probability | None = None
+    """If this is given, λ moves to it during training, so that 1 - λ changes geometrically. A low λ
+    has less noise, which matters while the steps are large. A high one is not misled by a critic
+    that sees too little of the state."""
     clip: NonNegative = 0.2
     """PPO's clipping range, for the ratio of probabilities and for the change in value."""
     bounded_value: bool = False
@@ -108,6 +116,12 @@ class StateCritic(Critic):
 
     def network(self, architecture: Architecture) -> Network | WithCost:
         return architecture.network(1, 1.0)
+
+    def at(self, spent: Array) -> Self:
+        if (last := self.final_gae_lambda) is None:
+            return self
+        now: Any = 1 - (1 - self.gae_lambda) ** (1 - spent) * (1 - last) ** spent
+        return dataclasses.replace(self, gae_lambda=now)
 
     def predict(self, outputs: Array) -> PerAgent:
         low, high = self.range
