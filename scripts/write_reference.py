@@ -240,7 +240,8 @@ def tasks_page() -> Iterator[str]:
     yield (
         "A task is an environment with formulas and settings for training. An environment's name "
         "stands for its default task. Most tasks have the preset `published`, which restores the "
-        "settings of the [original experiments](../explanation/origins.md)."
+        "settings of the [original experiments](../explanation/origins.md). Many have the "
+        "preset `large_batch`, which [suits a GPU](../how-to/run-on-a-cluster.md#use-a-gpu)."
     )
     for env in ALL_ENVIRONMENTS:
         own = {k: path for k, path in shipped_tasks().items() if k.startswith(f"{env}/")}

@@ -23,7 +23,7 @@ from jaxmarl_ltl.evaluation.play import check_playable, measure
 from jaxmarl_ltl.evaluation.result import Result
 from jaxmarl_ltl.games import Game
 from jaxmarl_ltl.learners.learner import Learner
-from jaxmarl_ltl.runs.driver import growth_for_device
+from jaxmarl_ltl.runs.batches import fitted_to_device
 from jaxmarl_ltl.tasks.task import Task
 from jaxmarl_ltl.training import memory
 from jaxmarl_ltl.training.loop import Seeds, Trainer, point_steps
@@ -94,10 +94,8 @@ def first_kept(count: int, holds: Callable[[int], bool]) -> int | None:
 
 def learner_of_run(task: Task, algorithm: str, game: Game) -> Learner:
     """The learner with the guidance and the batch that a run of one seed would have."""
-    task = task.settled(algorithm, game)
-    growth, steps = growth_for_device(task, task.make_learner(algorithm, game), 1)
-    task = task.with_batch_times(growth, algorithm).with_settings("training", steps=steps)
-    return task.make_learner(algorithm, game)
+    task, _, steps = fitted_to_device(task.settled(algorithm, game), algorithm, game, seeds=1)
+    return task.with_settings("training", steps=steps).make_learner(algorithm, game)
 
 
 def snapshots_of(trainer: Trainer) -> list[Snapshot]:

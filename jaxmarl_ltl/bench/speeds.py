@@ -20,7 +20,7 @@ from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.errors import UserError, resolve_name
 from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.learners.learner import Learner
-from jaxmarl_ltl.runs.driver import growth_for_device
+from jaxmarl_ltl.runs.batches import growth_for_device
 from jaxmarl_ltl.tasks.layers import overridden
 from jaxmarl_ltl.tasks.task import Task
 

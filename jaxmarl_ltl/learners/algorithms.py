@@ -57,6 +57,12 @@ class Algorithm:
         )
 
     @property
+    def is_plain_ippo(self) -> bool:
+        """Whether it is `ippo`, with or without a shield."""
+        differs = self.options or self.handcrafted or self.seeks_equilibria
+        return self.sections == ("ppo",) and not differs
+
+    @property
     def counterfactual(self) -> bool:
         return "counterfactual" in self.options
 

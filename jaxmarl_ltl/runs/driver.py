@@ -25,9 +25,9 @@ from jaxmarl_ltl.envs.fingerprints import (
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation.play import check_playable
 from jaxmarl_ltl.games.game import Game
-from jaxmarl_ltl.learners.learner import Learner
 from jaxmarl_ltl.runs import folders
 from jaxmarl_ltl.runs.advice import advice
+from jaxmarl_ltl.runs.batches import fitted_to_device
 from jaxmarl_ltl.runs.folders import RunPlan, read_plan
 from jaxmarl_ltl.runs.more_steps import extended, record_extension
 from jaxmarl_ltl.runs.run import Run, write_evaluation
@@ -37,11 +37,9 @@ from jaxmarl_ltl.runs.warm_start import WarmStart, settled_for_source
 from jaxmarl_ltl.shields import Shield
 from jaxmarl_ltl.shields.backup.shield import BackupShield
 from jaxmarl_ltl.shields.synthesis import warn_of_lost_objectives
-from jaxmarl_ltl.tasks.task import BATCH_SIZES, Task
+from jaxmarl_ltl.tasks.task import Task
 from jaxmarl_ltl.training import memory
 
-_ACCELERATOR_ENVS = 2048
-_LEAST_UPDATES = 1000  # that a batch which grows for an accelerator must leave
 _STEPS = "training.steps"
 _log = logging.getLogger(__name__)
 
@@ -102,8 +100,8 @@ def settle(plan: RunPlan, *, fit_device: bool = True) -> RunPlan:
         learner = task.make_learner(plan.algorithm, plan.game)
         plan = _with_parts(dataclasses.replace(plan, task=task, env_steps=learner.budget.steps))
         if fit_device:
-            growth, steps = growth_for_device(task, learner, len(plan.seeds))
-            plan = dataclasses.replace(plan, env_steps=steps).with_growth(growth)
+            task, growth, steps = fitted_to_device(task, plan.algorithm, plan.game, len(plan.seeds))
+            plan = dataclasses.replace(plan, task=task, env_steps=steps, batch_growth=growth)
     if plan.task.training.init_from and not (plan.steps_saved or plan.is_finished):
         start = WarmStart.of(plan.task, plan.learner).announced()
         notes = tuple(start.transfer.notes)
@@ -196,27 +194,6 @@ def playable_game(task: Task) -> Game:
         )
     check_playable(game)
     return game
-
-
-def growth_for_device(task: Task, learner: Learner, seeds: int) -> tuple[int, int]:
-    """The factor by which the batch grows, a power of two, and the budget in whole updates.
-
-    A task's own batch is for a CPU. The factor is 1 there, under a preset, and if the user has
-    chosen the batch. The budget stays the task's, so that results compare across devices.
-    """
-    budget, chosen = learner.budget, {key.partition(".")[2] for key in task.chosen}
-    if not platforms.on_accelerator() or task.preset or chosen & {*BATCH_SIZES}:
-        return 1, budget.steps
-    most = min(_ACCELERATOR_ENVS // budget.num_envs, budget.updates // _LEAST_UPDATES)
-    most = _power_of_two(most)
-    # Whole updates of the largest batch are whole updates of any that memory may force.
-    largest = most * budget.steps_per_update
-    steps = -(-budget.steps // largest) * largest
-    return _power_of_two(min(most, memory.room_for(learner, seeds) or most)), steps
-
-
-def _power_of_two(most: int) -> int:
-    return 2 ** (max(most, 1).bit_length() - 1)
 
 
 def _with_parts(plan: RunPlan) -> RunPlan:

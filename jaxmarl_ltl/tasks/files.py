@@ -60,6 +60,7 @@ from jaxmarl_ltl.tasks.task import (
 )
 
 FORMAT = 2
+LARGE_BATCH = "large_batch"  # the preset that an accelerator uses by itself
 _HEADER = {
     "format": int,
     "env": str,
@@ -130,7 +131,18 @@ def load_task(
     of_seats = {k: x for k, x in source.keywords.items() if is_about_seats(k)}
     if algorithm and (tables or of_seats or any(map(is_about_seats, overrides))):
         return load_with_seats(load, tables, {**of_seats, **overrides}, algorithm, folder)
-    return load(overrides, algorithm)
+    loaded = load(overrides, algorithm)
+    return dataclasses.replace(loaded, large_batch=_large_batch(source, loaded, algorithm))
+
+
+def _large_batch(source: Source, task: Task, algorithm: str | None) -> Values:
+    """The values of that preset. They are known to learn as well as the task's own only under plain
+    IPPO, and only if the user has changed nothing about the training."""
+    is_plain = algorithm and parts.algorithm_named(algorithm).is_plain_ippo
+    if not is_plain or any(not key.startswith("evaluation.") for key in task.chosen):
+        return {}
+    own = (x for x in source.layers if isinstance(x, Layer) and x.preset == LARGE_BATCH)
+    return {key: value for layer in own for key, value in layer.values.items()}
 
 
 def _applying(

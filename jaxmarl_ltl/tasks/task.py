@@ -250,6 +250,7 @@ class Task:
     source_identity: what identifies the parameters of `init_from`, once that has been opened.
     chosen: the full names of the settings that come from the user or a preset.
     given: the game that was given as the task, if one was.
+    large_batch: the settings that it takes on an accelerator.
     """
 
     name: str
@@ -268,6 +269,7 @@ class Task:
     source_identity: str | None = None
     chosen: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
     given: GivenGame | None = dataclasses.field(default=None, compare=False, repr=False)
+    large_batch: Values = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(

@@ -27,6 +27,8 @@ class ProgressText(Observer, ABC):
         super().began(plan)
         self.shows_return = not plan.game.specs
         self.steps, self.latest = 0, ""
+        if (large := plan.task.large_batch) and plan.task.with_values(large) == plan.task:
+            self.stage("The batch is that of the preset large_batch, to suit an accelerator")
         if plan.batch_growth > 1:
             self.stage(f"The batch is {plan.batch_growth} times the task's, to suit an accelerator")
 

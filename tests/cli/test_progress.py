@@ -29,6 +29,7 @@ def test_a_line_averages_over_seeds_and_over_agents_only_in_a_large_team(
     game = SimpleNamespace(specs=() if safety else ["an objective"])
     learner = SimpleNamespace(budget=SimpleNamespace(steps_per_update=1))
     plan = {"env_steps": len(points), "batch_growth": 1, "seeds": (0,)}
+    plan["task"] = SimpleNamespace(large_batch={})
     bar.began(SimpleNamespace(game=game, learner=learner, **plan))
     for steps, values in enumerate(map(np.array, points), start=1):
         bar.trained(CurvePoint(steps, {"satisfaction": values, "return": values}))

@@ -13,7 +13,7 @@ from jaxmarl_ltl.learners.algorithms import ALGORITHMS
 from jaxmarl_ltl.learners.counterfactual import Relabelling
 from jaxmarl_ltl.learners.ppo.losses import Critic
 from jaxmarl_ltl.learners.settings import BANDIT_SETTINGS, FlatSettings
-from jaxmarl_ltl.runs import driver, nashconv, saving
+from jaxmarl_ltl.runs import batches, driver, nashconv, saving
 from jaxmarl_ltl.runs.saving import Observer, Recording
 from jaxmarl_ltl.tasks.files import load_task
 from jaxmarl_ltl.training import memory
@@ -54,7 +54,7 @@ def test_a_grown_batch_that_does_not_fit_is_halved(monkeypatch, tmp_path, refuse
     if refused_by_compiler:
         monkeypatch.setattr(saving, "Trainer", as_on_a_tpu)
     monkeypatch.setattr(platforms, "on_accelerator", lambda: True)
-    monkeypatch.setattr(driver, "_LEAST_UPDATES", 2)
+    monkeypatch.setattr(batches, "_LEAST_UPDATES", 2)
     monkeypatch.setattr(memory, "device_bytes", lambda: 2**40)
     monkeypatch.setattr(Trainer, "peak_bytes", property(lambda self: self.budget.num_envs * 2**33))
     settings = {"steps": 512, "rollout_steps": 1, "hidden": [2], "episodes": 10}

@@ -202,12 +202,42 @@ def test_an_accelerator_gets_a_larger_batch_unless_one_was_chosen(tmp_path):
     grown = planned(steps=long).learner.budget
 
     assert (grown.num_envs, grown.steps) == (2048, long)
-    assert planned().learner.budget == usual
+    assert planned(learning_rate=0.01).learner.budget == usual
     assert planned(steps=4500 * usual.steps_per_update).batch_growth == 4
     assert planned(steps=usual.steps).batch_growth == 1
     for own in planned(num_envs=16, steps=long), planned("own.toml", steps=long):
         assert own.task.learning["ppo"].num_envs == 16
     assert planned(preset="published", steps=long).batch_growth == 1
+
+
+@pytest.mark.usefixtures("accelerator")
+def test_an_accelerator_takes_the_large_batch_only_of_an_unchanged_task_under_ippo():
+    def shape(*task, **settings):
+        budget = planned(*task, **settings).learner.budget
+        return budget.num_envs, budget.rollout_steps
+
+    assert shape() == shape(episodes=5) == shape(preset="large_batch") == (512, 8)
+    assert shape("foraging", "contract_ippo") == (512, 8)
+    assert planned().env_steps == jl.make_learner("stag_hunt").budget.steps
+    for changed in {"formula": "F both_stag"}, {"max_moves": 9}, {"recurrent": True}:
+        assert shape(**changed) == (128, 32)
+    for algorithm in "mappo", "ippo_reg", "hc_ippo":
+        assert shape(algorithm=algorithm)[0] == 128
+
+
+@pytest.mark.parametrize("begun_on_accelerator", [False, True])
+def test_a_run_keeps_or_lacks_the_large_batch_on_another_kind_of_device(
+    monkeypatch, tmp_path, begun_on_accelerator
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(platforms, "on_accelerator", lambda: begun_on_accelerator)
+    (begun := planned()).path.mkdir(parents=True)
+    write_plan(begun)
+
+    monkeypatch.setattr(platforms, "on_accelerator", lambda: not begun_on_accelerator)
+
+    assert (planned().path, planned().task) == (begun.path, begun.task)
+    assert (begun.learner.budget.num_envs == 512) == begun_on_accelerator
 
 
 @pytest.mark.parametrize("begun_on_accelerator", [False, True])

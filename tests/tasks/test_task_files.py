@@ -313,3 +313,13 @@ def test_a_formula_of_ones_own_is_what_a_shipped_task_pays(name):
     assert load_task(name, None, {"formula": "true"}).game.reward_mode != "handcrafted"
     chosen = {"formula": "true", "game.reward_mode": "handcrafted"}
     assert load_task(name, None, chosen).game.reward_mode == "handcrafted"
+
+
+@pytest.mark.parametrize("name", own_tasks())
+def test_a_large_batch_takes_as_many_gradient_steps_of_the_same_size(name):
+    task = load_task(name, algorithm="ippo")
+    own, large = (x.learner_settings("ippo") for x in (task, task.with_values(task.large_batch)))
+
+    sizes = {x.num_envs * x.rollout_steps / x.minibatches for x in (own, large)}
+    assert len(sizes) == 1
+    assert large.num_envs >= 4 * own.num_envs or not task.large_batch
