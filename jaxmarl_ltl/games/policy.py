@@ -79,7 +79,8 @@ def in_full_precision() -> AbstractContextManager[None]:
     By default an accelerator multiplies matrices in TF32 or bfloat16, which is another policy. A
     CPU does not, and there the setting would only keep JAX from reusing what it has traced.
     """
-    return nullcontext() if is_for_cpu() else jax.default_matmul_precision("highest")
+    is_full = is_for_cpu() and jax.config.values["jax_default_matmul_precision"] is None
+    return nullcontext() if is_full else jax.default_matmul_precision("highest")
 
 
 def uniform_policy() -> Policy:

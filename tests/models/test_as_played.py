@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import pytest
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl import models
+from jaxmarl_ltl._core.platforms import tracing_for
 from jaxmarl_ltl.envs import supports
 from jaxmarl_ltl.envs.crossing import Crossing
 from jaxmarl_ltl.equilibria.induction import Situations
@@ -183,16 +185,22 @@ def test_the_followers_of_a_mediator_share_their_draw_in_play():
     assert played.satisfaction[0] == pytest.approx(0.5, abs=0.05)
 
 
-def test_play_multiplies_matrices_at_the_highest_precision():
+@pytest.mark.parametrize(
+    ("platform", "usual"), [(None, None), ("gpu", None), ("cpu", "BF16_BF16_F32")]
+)
+@pytest.mark.parametrize("alike", [False, True])
+def test_play_multiplies_matrices_at_the_highest_precision(platform, usual, alike):
     def act(weights, carry, obs, mask, key):
         return (obs.view @ weights).argmax(), carry
 
-    match = Match.of(game_of(Ladder(), "F clash"), [jl.Policy(act, np.eye(2))] * 2)
+    profile = [jl.Policy(own, np.eye(2)) for own in (act, act if alike else partial(act))]
+    match = Match.of(game_of(Ladder(), "F clash"), profile)
     keys = jax.random.split(jax.random.key(0))
-    program = jax.jit(lambda: match.act(*match.start(keys[0]), keys)[0]).lower().as_text()
+    with tracing_for(platform), jax.default_matmul_precision(usual):
+        program = jax.jit(lambda: match.act(*match.start(keys[0]), keys)[0]).lower().as_text()
 
     products = [line for line in program.splitlines() if "dot_general" in line]
-    assert len(products) == 2
+    assert len(products) == (1 if alike else 2)
     assert all("HIGHEST" in line for line in products)
 
 

@@ -58,7 +58,11 @@ def test_a_sweep_survives_divergence_and_repeats_nothing(cli, caplog):
 @pytest.mark.parametrize("name", ["pr2_ippo_cer", "pr2_iql_cer", "nashq", "icpo", "lagrangian_iql"])
 def test_every_number_may_be_traced(name):
     ppo = ALGORITHMS[name].sections == ("ppo",)
-    settings = {"final_entropy_weight": 0.001, "cost_gae_lambda": 0.5} if ppo else {}
+    settings = (
+        {"final_entropy_weight": 0.001, "cost_gae_lambda": 0.5, "final_gae_lambda": 0.99}
+        if ppo
+        else {}
+    )
     safe = name in ("icpo", "lagrangian_iql")
     task, shield = ("flatland", "contract") if safe else ("stag_hunt", None)
     learner = jl.make_learner(task, name, shield=shield)
