@@ -19,7 +19,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt32
 
-from jaxmarl_ltl._core.platforms import by_platform, compiled_for_one_use, inlined, may_be_one_cpu
+from jaxmarl_ltl._core.platforms import (
+    by_platform,
+    compiled_for_one_use,
+    inlined,
+    is_for_cpu,
+    may_be_one_cpu,
+)
 
 T = TypeVar("T")
 _SHORT = 16  # an axis that is unrolled
@@ -63,13 +69,12 @@ def call_alike_together(calls: Sequence[tuple[Callable[..., T], tuple[Any, ...]]
         leaves, structure = jax.tree.flatten(arguments)
         groups[function, structure, *map(jax.typeof, leaves)].append(i)
 
-    results = {}
+    results: dict[int, T] = {}
     for (function, *_), members in groups.items():
-        own = [calls[i][1] for i in members]
-        if len(members) == 1:
-            results[members[0]] = function(*own[0])
+        if len(members) < (2 if is_for_cpu() else 3):  # stacking a pair would add launches
+            results |= {i: function(*calls[i][1]) for i in members}
             continue
-        stacked = jax.tree.map(lambda *x: jnp.stack(x), *own)
+        stacked = jax.tree.map(lambda *x: jnp.stack(x), *(calls[i][1] for i in members))
         each = by_platform(*stacked, cpu=_looped(function), accelerator=jax.vmap(function))
         results |= {i: take(each, place) for place, i in enumerate(members)}
     return [results[i] for i in range(len(calls))]

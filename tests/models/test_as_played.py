@@ -200,7 +200,7 @@ def test_play_multiplies_matrices_at_the_highest_precision(platform, usual, alik
         program = jax.jit(lambda: match.act(*match.start(keys[0]), keys)[0]).lower().as_text()
 
     products = [line for line in program.splitlines() if "dot_general" in line]
-    assert len(products) == (1 if alike else 2)
+    assert len(products) == (1 if alike and platform == "cpu" else 2)
     assert all("HIGHEST" in line for line in products)
 
 
