@@ -99,7 +99,7 @@ class SafetyProduct:
             return after(codes)
 
         first = arrival[0, graph.starts] if graph.reads_start else graph.starts
-        nodes = reachable(np.append(first, REJECTED), within_limit)
+        nodes = reachable(np.append(first, [REJECTED]), within_limit)
         targets, starts = numbered(nodes, after(nodes[1:])), numbered(nodes, first)
         return cls(graph, monitor_table, nodes[1:] % size, nodes[1:] // size, targets, starts)
 
