@@ -50,7 +50,7 @@ def by_platform(*arguments: Any, cpu: Callable[..., T], accelerator: Callable[..
     """Two ways to one result. Outside `tracing_for` both are traced, and lowering keeps one."""
     if _platform.value is None:
         return jax.lax.platform_dependent(*arguments, cpu=cpu, default=accelerator)
-    return (cpu if _platform.value == "cpu" else accelerator)(*arguments)
+    return (cpu if is_for_cpu() else accelerator)(*arguments)
 
 
 def is_for_cpu() -> bool:

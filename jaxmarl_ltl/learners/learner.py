@@ -39,7 +39,7 @@ from jaxmarl_ltl.learners.guidance.guide import Guide
 from jaxmarl_ltl.learners.optimiser import GivenRule, OptaxOptimiser, Optimiser, UpdateRule
 from jaxmarl_ltl.learners.self_play import SelfPlay
 from jaxmarl_ltl.learners.settings import LearnerSettings, NetworkSettings, type_of
-from jaxmarl_ltl.networks.constants import Varying
+from jaxmarl_ltl.networks.constants import VaryingEntries
 from jaxmarl_ltl.networks.modules import FlaxTorso
 from jaxmarl_ltl.networks.network import Architecture
 from jaxmarl_ltl.networks.torsos import MLP, with_ranges_of
@@ -353,7 +353,7 @@ class NetworkLearner(SeatLearner):
 
     @cached_property
     def architecture(self) -> Architecture:
-        built_in = self._part(MLP, has_channels_last(self.game), Varying.of(self.game))
+        built_in = self._part(MLP, has_channels_last(self.game), VaryingEntries.of(self.game))
         torso = built_in or FlaxTorso(self.network)
         return self.settings.part(Architecture, self.game, torso, self._team_size)
 

@@ -28,7 +28,7 @@ from jaxmarl_ltl.learners.learner import PROFILE, Learner, NetworkLearner
 from jaxmarl_ltl.learners.mixed_team import MixedTeam, without_aids
 from jaxmarl_ltl.logic import Automaton
 from jaxmarl_ltl.logic.formula import spelled
-from jaxmarl_ltl.networks.constants import Varying
+from jaxmarl_ltl.networks.constants import VaryingEntries
 from jaxmarl_ltl.networks.torsos import MLP, RANGES
 
 Path = tuple[str, ...]
@@ -110,7 +110,7 @@ class _Learners:
             tail = obs.monitor.size, int("DynamicFilters" in "".join(path)), 0
         shapes = [part.shape for part in jax.tree.leaves(obs.view)]
         torso = cast(NetworkLearner, self.learner).architecture.torso
-        varying = torso.entries_read if isinstance(torso, MLP) else Varying()
+        varying = torso.entries_read if isinstance(torso, MLP) else VaryingEntries()
         return _Inputs(is_global, shapes, (rows - sum(tail), *tail), varying.is_read(obs))
 
     @cached_property

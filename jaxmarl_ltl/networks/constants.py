@@ -11,11 +11,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, PyTree
 
+from jaxmarl_ltl._core.spaces import Box
 from jaxmarl_ltl.games.timestep import Observation, Playable
 
 
 @dataclass(frozen=True)
-class Varying:
+class VaryingEntries:
     """The `entries` that can change, for each part of a view whose parts have these `shapes`.
 
     A view of other shapes, such as the global state, is read whole.
@@ -25,16 +26,15 @@ class Varying:
     entries: tuple[tuple[int, ...] | None, ...] = ()  # None for a part without constants
 
     @classmethod
-    def of(cls, game: Playable) -> "Varying":
+    def of(cls, game: Playable) -> "VaryingEntries":
         """An entry is constant if its space gives it bounds of its own, and those are equal."""
         boxes = jax.tree.leaves(game.env.observation_space)
-        differ = [np.not_equal(box.low, box.high) for box in boxes]
-        entries = [x.ndim and x.any() > x.all() and (*np.flatnonzero(x).tolist(),) for x in differ]
+        entries = tuple(map(_varying_in, boxes))
         if not any(entries):
             return cls()
         shapes = tuple(box.shape for box in boxes)
         whole = jax.eval_shape(lambda key: game.global_state(game.start(key)), jax.random.key(0))
-        return cls() if _shapes(whole) == shapes else cls(shapes, tuple(x or None for x in entries))
+        return cls() if _shapes(whole) == shapes else cls(shapes, entries)
 
     def view_of(self, obs: Observation) -> PyTree[Array]:
         """The view, in which a part that has constants has become a vector of its other entries."""
@@ -53,6 +53,12 @@ class Varying:
         entries = self.entries if _shapes(obs) == self.shapes else [None] * len(sizes)
         pairs = zip(sizes, entries, strict=True)
         return np.hstack([np.isin(range(size), own or range(size)) for size, own in pairs])
+
+
+def _varying_in(box: Box) -> tuple[int, ...] | None:
+    """The numbers of the entries that can change, or None if all can or none can."""
+    differ = np.not_equal(box.low, box.high)
+    return tuple(np.flatnonzero(differ).tolist()) if differ.any() and not differ.all() else None
 
 
 def _shapes(obs: Observation) -> tuple[tuple[int, ...], ...]:

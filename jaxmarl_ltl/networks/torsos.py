@@ -19,7 +19,7 @@ from jaxmarl_ltl._core.platforms import may_be_cpu, may_be_one_cpu
 from jaxmarl_ltl._core.settings import Between, Count
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.timestep import Observation
-from jaxmarl_ltl.networks.constants import Varying
+from jaxmarl_ltl.networks.constants import VaryingEntries
 
 Activation = Literal["tanh", "relu"]
 Memory = Float[Array, "*batch width"] | None  # None for a feed-forward network
@@ -52,7 +52,7 @@ class MLP:
     """Dynamic filters and convolutions, if there are any, followed by dense layers."""
 
     channels_last: bool = False
-    varying: Varying = field(default_factory=Varying)
+    varying: VaryingEntries = field(default_factory=VaryingEntries)
     _: KW_ONLY
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the hidden layers."""
@@ -85,9 +85,9 @@ class MLP:
         return self.hidden[-1] if self.recurrent else 0
 
     @property
-    def entries_read(self) -> Varying:
+    def entries_read(self) -> VaryingEntries:
         """Dense layers skip the constants of a view, but a convolution needs the whole grid."""
-        return Varying() if self.channels or self.dynamic_filters else self.varying
+        return VaryingEntries() if self.channels or self.dynamic_filters else self.varying
 
     def __call__(
         self, network: nn.Module, memory: Memory, obs: Observation, starts: Array | None

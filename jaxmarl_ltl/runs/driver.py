@@ -97,11 +97,12 @@ def settle(plan: RunPlan, *, fit_device: bool = True) -> RunPlan:
     """
     if not (plan.path / folders.MANIFEST).exists():
         task = settled_task(plan.task, plan.algorithm, plan.game)
-        learner = task.make_learner(plan.algorithm, plan.game)
-        plan = _with_parts(dataclasses.replace(plan, task=task, env_steps=learner.budget.steps))
+        plan = _with_parts(dataclasses.replace(plan, task=task))
         if fit_device:
             task, growth, steps = fitted_to_device(task, plan.algorithm, plan.game, len(plan.seeds))
-            plan = dataclasses.replace(plan, task=task, env_steps=steps, batch_growth=growth)
+        else:
+            growth, steps = 1, task.make_learner(plan.algorithm, plan.game).budget.steps
+        plan = dataclasses.replace(plan, task=task, env_steps=steps, batch_growth=growth)
     if plan.task.training.init_from and not (plan.steps_saved or plan.is_finished):
         start = WarmStart.of(plan.task, plan.learner).announced()
         notes = tuple(start.transfer.notes)
