@@ -15,7 +15,7 @@ import jax
 import tyro
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl.tasks.task import GUIDED_DEFAULTS
+from jaxmarl_ltl.tasks.defaults import GUIDED_DEFAULTS
 
 HELD_OUT = Path(__file__).with_name("held_out_tasks.py")
 

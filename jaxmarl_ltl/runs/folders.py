@@ -38,9 +38,10 @@ from jaxmarl_ltl.runs.checkpoints import Checkpoints
 from jaxmarl_ltl.runs.frozen import read_frozen, write_frozen
 from jaxmarl_ltl.shields import ShieldSettings
 from jaxmarl_ltl.shields.shield import Shield
+from jaxmarl_ltl.tasks.defaults import dotted, in_section
 from jaxmarl_ltl.tasks.parts import MODEL_ENV, algorithm_named, environment_class, spelled
 from jaxmarl_ltl.tasks.seats import Seat
-from jaxmarl_ltl.tasks.task import Task, dotted, in_section, learner_sections, unused_sections
+from jaxmarl_ltl.tasks.task import Task, learner_sections, unused_sections
 
 FORMAT = 3
 MANIFEST = "run.json"

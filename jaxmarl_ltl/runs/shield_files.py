@@ -13,8 +13,9 @@ from jaxmarl_ltl.envs.labellers import with_labeller
 from jaxmarl_ltl.errors import UserError, located, saving
 from jaxmarl_ltl.runs.folders import without_unused_additions
 from jaxmarl_ltl.shields import Shield
+from jaxmarl_ltl.tasks.defaults import in_section
 from jaxmarl_ltl.tasks.parts import Parts, environment_class, short_name
-from jaxmarl_ltl.tasks.task import Task, in_section
+from jaxmarl_ltl.tasks.task import Task
 
 FILE = "contract_profiles.json"
 

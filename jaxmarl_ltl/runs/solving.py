@@ -30,10 +30,11 @@ from jaxmarl_ltl.runs.folders import RunPlan, write_plan
 from jaxmarl_ltl.runs.run import Run
 from jaxmarl_ltl.runs.saving import Observer, Recording
 from jaxmarl_ltl.runs.strategy_files import write_strategy
+from jaxmarl_ltl.tasks.defaults import in_section
 from jaxmarl_ltl.tasks.files import TaskLike, load_task
 from jaxmarl_ltl.tasks.layers import LABELLER, checked_overrides
 from jaxmarl_ltl.tasks.parts import Parts
-from jaxmarl_ltl.tasks.task import in_section, section_types
+from jaxmarl_ltl.tasks.task import section_types
 
 _SEEDS = (0,)
 

@@ -29,6 +29,14 @@ from jaxmarl_ltl.shields import Shield
 from jaxmarl_ltl.shields.backup.shield import BackupShield
 from jaxmarl_ltl.tasks import parts
 from jaxmarl_ltl.tasks.backups import without_idle_backup
+from jaxmarl_ltl.tasks.defaults import (
+    CONSTRAINTS,
+    FORMULA,
+    Values,
+    default_values,
+    dotted,
+    in_section,
+)
 from jaxmarl_ltl.tasks.layers import (
     LABELLER,
     OWN_LEARNER,
@@ -46,18 +54,7 @@ from jaxmarl_ltl.tasks.layers import (
     is_read_by,
 )
 from jaxmarl_ltl.tasks.seat_tables import load_with_seats
-from jaxmarl_ltl.tasks.task import (
-    CONSTRAINTS,
-    FORMULA,
-    PER_AGENT,
-    GivenGame,
-    Task,
-    Values,
-    default_values,
-    dotted,
-    in_section,
-    section_types,
-)
+from jaxmarl_ltl.tasks.task import PER_AGENT, GivenGame, Task, section_types
 
 FORMAT = 2
 LARGE_BATCH = "large_batch"  # the preset that an accelerator uses by itself

@@ -22,18 +22,15 @@ from jaxmarl_ltl.logic import RewardMachine
 from jaxmarl_ltl.logic.reward_machines import is_machine_text, read_machine_text
 from jaxmarl_ltl.shields import ShieldSettings
 from jaxmarl_ltl.tasks.backups import read_backup
+from jaxmarl_ltl.tasks.defaults import CONSTRAINTS, FORMULA, Values, in_section
 from jaxmarl_ltl.tasks.parts import Parts, algorithm_named, read_part
 from jaxmarl_ltl.tasks.seats import Unopened
 from jaxmarl_ltl.tasks.task import (
-    CONSTRAINTS,
-    FORMULA,
     GAME_SECTIONS,
     SECTIONS,
     ObjectiveSettings,
     Task,
     TrainingSettings,
-    Values,
-    in_section,
     section_types,
     unused_sections,
 )

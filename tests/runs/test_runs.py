@@ -7,8 +7,8 @@ import pytest
 import jaxmarl_ltl as jl
 from jaxmarl_ltl.runs import driver, folders
 from jaxmarl_ltl.runs.saving import Recording
+from jaxmarl_ltl.tasks.defaults import FORMULA_DEFAULTS, GUIDED_STEPS
 from jaxmarl_ltl.tasks.files import load_task
-from jaxmarl_ltl.tasks.task import FORMULA_DEFAULTS, GUIDED_STEPS
 
 QUICK = {"seeds": 2, "seed": 3, "steps": 50_000, "max_moves": 4, "episodes": 500, "hidden": [16]}
 
