@@ -103,7 +103,7 @@ def train_runs(
     observer.began(first)
     observer.stage(f"Compiling for {devices()[0].device_kind}")
     group, trainer = _fitting(group, observer)
-    first = group[0]
+    first, compiled = group[0], time.perf_counter()
     if len(devices()) > 1:
         observer.stage(_describe_layout(trainer))
     if observer.is_large:
@@ -122,7 +122,8 @@ def train_runs(
             f"Every process must see {first.path}. Choose a folder on a shared file system.",
         )
         progress, seconds = _start(group, trainer), ({"compile": 0.0, "train": 0.0},)
-    seconds[0]["compile"] += time.perf_counter() - start
+    seconds[0]["compile"] += compiled - start
+    seconds[0]["train"] += time.perf_counter() - compiled  # with any search for guidance
 
     saver = _Saver(group, recording, saved, seconds[0])
     summed_since = saver.folders[0].curves.last_steps if first.earlier_steps else None
@@ -173,11 +174,11 @@ def _fitting(group: Sequence[RunPlan], observer: Observer) -> tuple[Sequence[Run
 
 def _prepare_the_rest(plan: RunPlan, trainer: Trainer) -> None:
     """The first states and the evaluation compile beside the training, on another core."""
-    if not plan.steps_saved:
-        _ = trainer.starter
+    starter = None if plan.steps_saved else trainer.starter
     blank = jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), trainer.shapes.state.params)
     policies = (plan.learner.policy(blank, agent) for agent in range(plan.game.num_agents))
     prepare_seeds(plan.game, [dataclasses.replace(own, game=plan.game) for own in policies])
+    _ = starter and starter.compiled  # so that this wait is not counted as training
 
 
 def _describe_layout(trainer: Trainer) -> str:

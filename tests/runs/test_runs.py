@@ -1,5 +1,6 @@
 import json
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from jaxmarl_ltl.runs import driver, folders
 from jaxmarl_ltl.runs.saving import Recording
 from jaxmarl_ltl.tasks.defaults import FORMULA_DEFAULTS, GUIDED_STEPS
 from jaxmarl_ltl.tasks.files import load_task
+from jaxmarl_ltl.training.loop import Trainer
 
 QUICK = {"seeds": 2, "seed": 3, "steps": 50_000, "max_moves": 4, "episodes": 500, "hidden": [16]}
 
@@ -179,6 +181,25 @@ def test_unusable_folders_are_explained_and_untouched(copy, damage, message):
 def test_bad_seeds(seeds, tmp_path):
     with pytest.raises(jl.UserError, match="seed"):
         jl.train("stag_hunt", seeds=seeds, out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("owner", "slow", "stage"),
+    [
+        (Trainer, "__init__", "compile"),
+        (Trainer, "start", "train"),  # where any search for guidance runs
+        (Trainer, "advance", "train"),
+        (jl.Run, "measure", "evaluate"),
+    ],
+)
+def test_time_is_counted_under_the_stage_that_spent_it(owner, slow, stage, tmp_path, monkeypatch):
+    day, days, clock, work = 86_400, [], time.perf_counter, getattr(owner, slow)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + day * len(days))
+    monkeypatch.setattr(owner, slow, lambda *given: days.append(1) or work(*given))
+
+    seconds = repeat(tmp_path / "run", steps=1000).seconds
+
+    assert {name: x // day for name, x in seconds.items() if x > day} == {stage: len(days)}
 
 
 def test_a_folder_of_format_1_opens_whole():
