@@ -242,4 +242,5 @@ def test_the_study_of_reference_scores_can_be_planned(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     planned = jl.run_study("benchmarks", tasks=["mpe/spread", "smax/3m"], dry_run=True).cells
     assert len(planned) == 2 * 3
+    assert not any(cell.nash_report for cell in planned)
     assert set(read_toml(shipped_studies()["benchmarks"])["tasks"]) <= shipped_tasks().keys()
