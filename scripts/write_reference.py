@@ -26,8 +26,9 @@ from jaxmarl_ltl.envs.registry import ALL_ENVIRONMENTS
 from jaxmarl_ltl.learners import algorithms
 from jaxmarl_ltl.learners.settings import TRAINING_AIDS
 from jaxmarl_ltl.studies.runner import shipped_studies
-from jaxmarl_ltl.tasks import task as defaults
+from jaxmarl_ltl.tasks import defaults
 from jaxmarl_ltl.tasks.files import aliases, load_task, read_task_file, shipped_tasks
+from jaxmarl_ltl.tasks.task import SECTIONS
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 GENERATED = "<!-- This page is written by scripts/write_reference.py. -->"
@@ -160,7 +161,7 @@ def settings_page() -> Iterator[str]:
     )
     learners = {section: algorithms.SECTIONS[section] for section in ("ppo", "q")}
     shared = [x for x in learners["ppo"].names() if x in learners["q"].names()]
-    for section, kind in defaults.SECTIONS.items():
+    for section, kind in SECTIONS.items():
         yield f"## `[{section}]`"
         yield "\n".join(setting(name, {section: kind}) for name in kind.names())
         if section == "training":
