@@ -8,7 +8,8 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl._core.platforms import Executable, tracing_for
+from jaxmarl_ltl._core.executables import Executable
+from jaxmarl_ltl._core.platforms import tracing_for
 from jaxmarl_ltl.shields import ShieldSettings
 from jaxmarl_ltl.shields.team_models import team_models_of
 

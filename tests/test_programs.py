@@ -9,7 +9,7 @@ import pytest
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl._core.batching import take
-from jaxmarl_ltl._core.platforms import Executable, as_argument, inlined
+from jaxmarl_ltl._core.executables import Executable, as_argument, inlined
 from jaxmarl_ltl.evaluation.play import prepare_play
 from jaxmarl_ltl.training.loop import Seeds, Trainer
 from tests.own_games import Ladder
@@ -23,7 +23,7 @@ def lowered(monkeypatch):
         texts = []
         with monkeypatch.context() as patch:
             patch.setattr(jax.stages.Lowered, "compile", lambda own: texts.append(own.as_text()))
-            patch.setattr("jaxmarl_ltl._core.platforms._EXECUTABLES", {})
+            patch.setattr("jaxmarl_ltl._core.executables._EXECUTABLES", {})
             for program in function(*arguments):
                 _ = program.compiled
         return sorted(texts)

@@ -19,13 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt32
 
-from jaxmarl_ltl._core.platforms import (
-    by_platform,
-    compiled_for_one_use,
-    inlined,
-    is_for_cpu,
-    may_be_one_cpu,
-)
+from jaxmarl_ltl._core.executables import compiled_for_one_use, inlined
+from jaxmarl_ltl._core.platforms import by_platform, is_for_cpu, may_be_one_cpu
 
 T = TypeVar("T")
 _SHORT = 16  # an axis that is unrolled

@@ -1,11 +1,8 @@
-"""How a program is compiled, and where it runs: the kind of device, the mesh and the processes.
+"""Where a program runs: the kind of device, the mesh and the processes.
 
 A CPU branches and loops at no cost, and is fastest on what fits its cache. On an accelerator a
 branch or a loop of unknown length waits for the host, and small work costs as much as large work.
 So some code is chosen by the platform that the program is compiled for.
-
-Compiling takes longer than a short training. So an `Executable` compiles in the background. It
-takes as arguments the tables that differ between similar runs, which then share a cache entry.
 
 When several processes run one command, only the first, the leader, writes files. Every process must
 call the functions that involve the others in the same order. With one process they cost nothing.
@@ -17,10 +14,7 @@ import functools
 import hashlib
 import json
 import math
-import os
-import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -119,83 +113,6 @@ def scan(step: Callable[[T, Any], tuple[T, Any]], start: T, inputs: Any, **how: 
     return by_platform(start, inputs, cpu=with_turns_of(1), accelerator=with_turns_of(_UNROLLED))
 
 
-FOR_ONE_USE: dict[str, Any] = {"xla_backend_optimization_level": 0}
-"""The compiler's options that leave out the optimisations which take longer than one call."""
-if jax.__version_info__ < (0, 11):  # later ones have lost the simpler code generator
-    FOR_ONE_USE["xla_cpu_use_fusion_emitters"] = False
-    FOR_ONE_USE["xla_cpu_parallel_codegen_split_count"] = 1  # splitting costs more than it saves
-# On a CPU, the higher levels take a quarter longer to compile, and their code is no faster.
-_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
-if jax.__version_info__ < (0, 13):  # XLA refuses an option that it no longer knows
-    # Its default of 32 parts only adds work where there are fewer cores.
-    _CPU_OPTIONS["xla_cpu_parallel_codegen_split_count"] = min(os.cpu_count() or 1, 32)
-
-_TABLES = weakref.WeakValueDictionary[int, Array]()  # by their ids
-_EXECUTABLES = weakref.WeakKeyDictionary[Any, "Executable"]()  # by their traces
-_COMPILERS = ThreadPoolExecutor(2, thread_name_prefix="compiler")
-
-
-def compiled_for_one_use(function: Callable[..., T], **how: Any) -> Any:
-    return jax.jit(function, compiler_options=FOR_ONE_USE, **how)
-
-
-def as_argument(values: np.ndarray | np.generic) -> Array:
-    """A constant that an `Executable` takes as an argument, so that other values compile nothing.
-
-    It stays a constant in any other compiled code, and inside a `jit` that is not `inlined`.
-    """
-    with jax.core.eval_context():
-        table = jax.device_put(values)
-    _TABLES[id(table)] = table
-    return table
-
-
-def inlined(function: Callable[..., T], **how: Any) -> Any:
-    """`jit`, for a function that is traced once and then becomes part of its caller's program."""
-    kinds = getattr(jax, "Inline", None)  # where JAX has these, `True` keeps the constants inside
-    return jax.jit(function, inline=kinds.JAX_EARLY if kinds else True, **how)
-
-
-class Executable:
-    """A traced function, which compiles in the background. A call waits for that.
-
-    It is called with the traced arguments. The keywords are those of `jit`.
-    """
-
-    def __init__(self, traced: jax.stages.Traced, **how: Any) -> None:
-        closed: Any = traced.jaxpr
-        self._tables = [x for x in closed.consts if id(x) in _TABLES]
-
-        def run(*arguments: Any) -> Any:
-            tables = iter(arguments[-1])
-            constants = [next(tables) if id(x) in _TABLES else x for x in closed.consts]
-            results = jax.core.eval_jaxpr(closed.jaxpr, constants, *jax.tree.leaves(arguments[:-1]))
-            return jax.tree.unflatten(jax.tree.structure(traced.out_info), results)
-
-        run.__name__ = traced.fun_name
-        how.setdefault("compiler_options", {} if on_accelerator() else _CPU_OPTIONS)
-        if "in_shardings" in how:
-            how["in_shardings"] = (*how["in_shardings"], sharding(_mesh.value))
-        arguments, _ = jax.tree.unflatten(traced.in_tree, closed.in_avals)
-        with jax.core.eval_context():
-            lowered = jax.jit(run, **how).lower(*arguments, self._tables)
-        self._compiling = _COMPILERS.submit(lowered.compile)
-
-    @classmethod
-    def of(cls, traced: jax.stages.Traced) -> "Executable":
-        """The program of a trace, which is kept for as long as JAX keeps that trace."""
-        if traced.jaxpr not in _EXECUTABLES:
-            _EXECUTABLES[traced.jaxpr] = cls(traced)
-        return _EXECUTABLES[traced.jaxpr]
-
-    @property
-    def compiled(self) -> jax.stages.Compiled:
-        return self._compiling.result()
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.compiled(*arguments, self._tables)
-
-
 SEEDS, ENVS, _SPARE = "seeds", "envs", "spare"
 
 _count: contextvars.ContextVar[int | None] = contextvars.ContextVar("devices", default=None)
@@ -249,11 +166,16 @@ def tracing_on(mesh: Mesh | None) -> contextlib.AbstractContextManager[None]:
     return tracing_for(devices()[0].platform, mesh)
 
 
+def replicated() -> NamedSharding | None:
+    """For arrays that each device of the program being traced holds whole."""
+    return sharding(_mesh.value)
+
+
 def on_every_device(tree: T) -> T:
     """Inside a program that is split by environment, give each device the whole of these arrays."""
     if _mesh.value is None:
         return tree
-    return jax.lax.with_sharding_constraint(tree, sharding(_mesh.value))
+    return jax.lax.with_sharding_constraint(tree, replicated())
 
 
 def place(tree: Any, shardings: Any) -> Any:

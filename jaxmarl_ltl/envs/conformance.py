@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxmarl_ltl._core.batching import as_numbers, for_each, take
-from jaxmarl_ltl._core.platforms import compiled_for_one_use
+from jaxmarl_ltl._core.executables import compiled_for_one_use
 from jaxmarl_ltl.envs import supports
 from jaxmarl_ltl.envs.fields import check_state_key
 from jaxmarl_ltl.envs.optional import Labelling, Learning, Shielding, provides

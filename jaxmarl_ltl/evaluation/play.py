@@ -14,16 +14,8 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from jaxmarl_ltl._core.batching import replace_if
-from jaxmarl_ltl._core.platforms import (
-    ENVS,
-    Executable,
-    devices,
-    fetch,
-    inlined,
-    mesh_for,
-    tracing_on,
-    while_in_blocks,
-)
+from jaxmarl_ltl._core.executables import Executable, inlined
+from jaxmarl_ltl._core.platforms import ENVS, devices, fetch, mesh_for, tracing_on, while_in_blocks
 from jaxmarl_ltl._core.random import Stream, stream_key
 from jaxmarl_ltl._core.settings import Probability, Seed, convert
 from jaxmarl_ltl._core.spaces import ActionSpace, Box, Discrete

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from jaxmarl_ltl._core.batching import replace_if
+from jaxmarl_ltl._core.executables import inlined
 from jaxmarl_ltl._core.joint_actions import all_combinations
-from jaxmarl_ltl._core.platforms import inlined
 from jaxmarl_ltl._core.settings import Between, Probability, convert
 from jaxmarl_ltl._core.spaces import JointSpace
 from jaxmarl_ltl.envs import Environment, Outcome

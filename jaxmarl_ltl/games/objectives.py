@@ -15,7 +15,7 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxmarl_ltl._core.batching import lookup
-from jaxmarl_ltl._core.platforms import as_argument
+from jaxmarl_ltl._core.executables import as_argument
 from jaxmarl_ltl.envs import Environment
 from jaxmarl_ltl.envs.optional import Labelling
 from jaxmarl_ltl.errors import ObjectiveWarning, UserError, located

@@ -14,7 +14,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxmarl_ltl._core.batching import as_rows, lookup, map_over_slices, take
-from jaxmarl_ltl._core.platforms import as_argument
+from jaxmarl_ltl._core.executables import as_argument
 from jaxmarl_ltl._core.random import deal, uniforms
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.games.rollout import Totals, Window

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxmarl_ltl._core.batching import lookup
-from jaxmarl_ltl._core.platforms import as_argument
+from jaxmarl_ltl._core.executables import as_argument
 from jaxmarl_ltl.errors import FormulaError, suggest
 from jaxmarl_ltl.logic.automaton import MAX_BANK_STATES, Automaton
 from jaxmarl_ltl.logic.families import Member, slot

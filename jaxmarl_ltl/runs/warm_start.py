@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxmarl_ltl._core.platforms import compiled_for_one_use
+from jaxmarl_ltl._core.executables import compiled_for_one_use
 from jaxmarl_ltl.envs.fingerprints import abstract_key
 from jaxmarl_ltl.errors import UserError, located
 from jaxmarl_ltl.evaluation import EvaluationSettings

@@ -16,8 +16,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxmarl_ltl._core.batching import distinct_rows, for_each, take
+from jaxmarl_ltl._core.executables import compiled_for_one_use
 from jaxmarl_ltl._core.joint_actions import joint_actions, places
-from jaxmarl_ltl._core.platforms import compiled_for_one_use
 from jaxmarl_ltl.envs import Environment, Outcome
 from jaxmarl_ltl.envs.supports import leeway
 from jaxmarl_ltl.errors import ConformanceError

@@ -18,18 +18,8 @@ from jaxtyping import Array, PyTree
 
 from jaxmarl_ltl._core import platforms
 from jaxmarl_ltl._core.batching import as_numbers, is_key, over_members
-from jaxmarl_ltl._core.platforms import (
-    ENVS,
-    FOR_ONE_USE,
-    SEEDS,
-    Executable,
-    fetch,
-    inlined,
-    mesh_for,
-    place,
-    sharding,
-    tracing_on,
-)
+from jaxmarl_ltl._core.executables import FOR_ONE_USE, Executable, inlined
+from jaxmarl_ltl._core.platforms import ENVS, SEEDS, fetch, mesh_for, place, sharding, tracing_on
 from jaxmarl_ltl._core.random import Stream, stream_key
 from jaxmarl_ltl.envs.protocol import OVERFLOW
 from jaxmarl_ltl.errors import TrainingError

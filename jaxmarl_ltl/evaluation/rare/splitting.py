@@ -18,7 +18,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxmarl_ltl._core.batching import lookup, take, with_dtype_of
-from jaxmarl_ltl._core.platforms import bounded_while, inlined, tracing_on
+from jaxmarl_ltl._core.executables import inlined
+from jaxmarl_ltl._core.platforms import bounded_while, tracing_on
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.evaluation.episodes import take_step
 from jaxmarl_ltl.evaluation.events import Event

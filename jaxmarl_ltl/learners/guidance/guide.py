@@ -20,7 +20,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxmarl_ltl._core.batching import take
-from jaxmarl_ltl._core.platforms import FOR_ONE_USE, Executable, tracing_for
+from jaxmarl_ltl._core.executables import FOR_ONE_USE, Executable
+from jaxmarl_ltl._core.platforms import tracing_for
 from jaxmarl_ltl._core.random import indexed_keys, uniforms
 from jaxmarl_ltl.games.game import Game
 from jaxmarl_ltl.games.rollout import Collected, Episodes, Figures, StoredStarts, Window
