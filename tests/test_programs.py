@@ -56,20 +56,22 @@ def test_a_table_is_an_argument_through_loops_and_batches_and_other_constants_ar
     ],
     ids=str,
 )
-def test_another_formula_and_budget_need_no_other_program(lowered, algorithm, settings):
-    def programs(formula, steps):
+def test_another_formula_budget_and_number_of_seeds_need_no_other_program(
+    lowered, algorithm, settings
+):
+    def programs(formula, steps, seeds):
         given = {"formula": formula, "steps": steps, "hidden": [], "guidance": "off"} | settings
         learner = jl.make_learner(Ladder(), algorithm, **given)
-        trainer = Trainer(Seeds(learner, [0]))
+        trainer = Trainer(Seeds(learner, seeds))
         params = jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), trainer.shapes.state.params)
         profile = [learner.policy(params, agent) for agent in (0, 1)]
         play = prepare_play(learner.game, profile, jax.random.key(0))
-        return trainer._chunk, trainer.starter, play.func
+        return trainer._chunk, trainer.starter, play.program
 
-    first = lowered(programs, "!clash U a_top", 50_000)
+    first = lowered(programs, "!clash U a_top", 50_000, [0])
 
     assert len(first) == 3
-    assert lowered(programs, "F (b_top & X F b_top)", 123_456) == first
+    assert lowered(programs, "F (b_top & X F b_top)", 123_456, [4, 5, 6]) == first
 
 
 @pytest.mark.long

@@ -2,21 +2,28 @@
 
 Compiling takes longer than a short training. So an `Executable` compiles in the background. It
 takes as arguments the tables that differ between similar runs, which then share a cache entry.
+
+XLA gains little from a second core within one call, since our kernels are small. So on a CPU, work
+that falls into independent parts is one call for each part, and the calls run side by side.
 """
 
+import functools
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array
 
-from jaxmarl_ltl._core.platforms import on_accelerator, replicated
+from jaxmarl_ltl._core import platforms
 
 T = TypeVar("T")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 FOR_ONE_USE: dict[str, Any] = {"xla_backend_optimization_level": 0}
 """The compiler's options that leave out the optimisations which take longer than one call."""
@@ -31,7 +38,9 @@ if jax.__version_info__ < (0, 13):  # XLA refuses an option that it no longer kn
 
 _TABLES = weakref.WeakValueDictionary[int, Array]()  # by their ids
 _EXECUTABLES = weakref.WeakKeyDictionary[Any, "Executable"]()  # by their traces
-_COMPILERS = ThreadPoolExecutor(2, thread_name_prefix="compiler")
+# One compilation keeps two cores busy, and a second would delay the program that is needed first.
+_COMPILERS = ThreadPoolExecutor(2 if CORES > 2 else 1, thread_name_prefix="compiler")
+_CALLERS = ThreadPoolExecutor(CORES, thread_name_prefix="caller")
 
 
 def compiled_for_one_use(function: Callable[..., T], **how: Any) -> Any:
@@ -55,6 +64,27 @@ def inlined(function: Callable[..., T], **how: Any) -> Any:
     return jax.jit(function, inline=kinds.JAX_EARLY if kinds else True, **how)
 
 
+def cores_for(mesh: Mesh | None) -> int | None:
+    """How many calls can run side by side, or None where devices share out the work themselves."""
+    return None if mesh or platforms.on_accelerator() else CORES
+
+
+class Rows:
+    """An array whose rows stay where their own calls left them. `fetch` joins them."""
+
+    def __init__(self, *rows: Array) -> None:
+        self.rows = rows
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.concatenate(self.rows, dtype=dtype)
+
+    @classmethod
+    def of(cls, array: Any) -> "Rows":
+        if isinstance(array, cls):
+            return array
+        return cls(*(row[None].copy() for row in np.asarray(array)))  # a call may overwrite them
+
+
 class Executable:
     """A traced function, which compiles in the background. A call waits for that.
 
@@ -72,9 +102,9 @@ class Executable:
             return jax.tree.unflatten(jax.tree.structure(traced.out_info), results)
 
         run.__name__ = traced.fun_name
-        how.setdefault("compiler_options", {} if on_accelerator() else _CPU_OPTIONS)
+        how.setdefault("compiler_options", {} if platforms.on_accelerator() else _CPU_OPTIONS)
         if "in_shardings" in how:
-            how["in_shardings"] = (*how["in_shardings"], replicated())
+            how["in_shardings"] = (*how["in_shardings"], platforms.replicated())
         arguments, _ = jax.tree.unflatten(traced.in_tree, closed.in_avals)
         with jax.core.eval_context():
             lowered = jax.jit(run, **how).lower(*arguments, self._tables)
@@ -93,3 +123,27 @@ class Executable:
 
     def __call__(self, *arguments: Any) -> Any:
         return self.compiled(*arguments, self._tables)
+
+    def side_by_side(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """The result for each tuple of arguments, with a call on each of a CPU's cores."""
+        has_x64 = jax.config.values["jax_enable_x64"]  # which each thread sets for itself
+
+        def finished(arguments: tuple[Any, ...]) -> Any:
+            with jax.enable_x64(has_x64):
+                return jax.block_until_ready(self(*arguments))
+
+        in_turn = min(len(calls), CORES) == 1 or self._calls_out
+        return list((map if in_turn else _CALLERS.map)(finished, calls))
+
+    def row_by_row(self, stacked: tuple[Any, ...], *shared: Any) -> Any:
+        """Call a program for arrays of one row with each row of these, and give `Rows` back."""
+        leaves, structure = jax.tree.flatten(stacked)
+        each = zip(*(Rows.of(x).rows for x in leaves), strict=True)
+        calls = [(*jax.tree.unflatten(structure, own), *shared) for own in each]
+        return jax.tree.map(Rows, *self.side_by_side(calls))
+
+    @functools.cached_property
+    def _calls_out(self) -> bool:
+        """A user's callback need not be safe in threads, and batched calls of LAPACK wait for
+        XLA's threads, so that several at once can deadlock."""
+        return " custom-call(" in (self.compiled.as_text() or "")

@@ -1,6 +1,7 @@
 """Playing frozen policies on fresh episodes, and summing what happened into a `Result`."""
 
 import functools
+import itertools
 import math
 import warnings
 from collections import Counter
@@ -13,8 +14,8 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
-from jaxmarl_ltl._core.batching import replace_if
-from jaxmarl_ltl._core.executables import Executable, inlined
+from jaxmarl_ltl._core.batching import replace_if, take
+from jaxmarl_ltl._core.executables import Executable, cores_for, inlined
 from jaxmarl_ltl._core.platforms import ENVS, devices, fetch, mesh_for, tracing_on, while_in_blocks
 from jaxmarl_ltl._core.random import Stream, stream_key
 from jaxmarl_ltl._core.settings import Probability, Seed, convert
@@ -216,9 +217,8 @@ def play(
     for first in range(0, episodes, per_call):
         count = min(per_call, episodes - first)
         measured = min(max(whole - first, 0), count)
-        records, wrong = fetch(program(first, count, measured))
+        records, wrong = program(first, count, measured)
         check_mistakes(game, wrong)
-        records = Records(*(None if column is None else column[:count] for column in records))
         records = records._replace(
             returns=records.returns[:measured], length=records.length[:measured]
         )
@@ -234,15 +234,30 @@ def checked_match(game: Game, profile: Profile, key: PRNGKeyArray) -> tuple[Matc
     return jax.tree.map(jax.device_put, given)
 
 
-def prepare_play(
-    game: Game, profile: Profile, key: PRNGKeyArray
-) -> Callable[[int, int, int], tuple[Records, Array]]:
+class _Prepared(NamedTuple):
+    """`play_some` with its first arguments. On a CPU, each core takes a stretch of the episodes."""
+
+    program: Executable
+    given: tuple[Match, PRNGKeyArray]
+    cores: int
+
+    def __call__(self, first: int, count: int, whole: int) -> tuple[Records, np.ndarray]:
+        """Records without padding, and any `mistakes`."""
+        parts = max(min(self.cores, count // _LANES), 1)  # so that no lane is idle from the start
+        stretches = [*itertools.pairwise(count * i // parts for i in range(parts + 1))]
+        calls = [(*self.given, first + a, b - a, whole - a) for a, b in stretches]
+        padded, wrong = zip(*fetch(self.program.side_by_side(calls)), strict=True)
+        records = (take(own, slice(b - a)) for own, (a, b) in zip(padded, stretches, strict=True))
+        return jax.tree.map(lambda *x: np.concatenate(x), *records), np.any(wrong, axis=0)
+
+
+def prepare_play(game: Game, profile: Profile, key: PRNGKeyArray) -> _Prepared:
     """Begin to compile `play_some` for the devices in use, and give it its first arguments."""
     given = checked_match(game, profile, key)
     mesh, lanes = mesh_for(seeds=1, envs=len(devices())), lanes_on(devices()[0].platform)
     trace = functools.partial(_play_on.trace, mesh) if mesh else play_some.trace
     with tracing_on(None):  # each device has a program of its own
-        return functools.partial(Executable.of(trace(lanes, *given, 0, 0, 0)), *given)
+        return _Prepared(Executable.of(trace(lanes, *given, 0, 0, 0)), given, cores_for(mesh) or 1)
 
 
 def episode_keys(key: PRNGKeyArray, episode: ArrayLike) -> tuple[PRNGKeyArray, PRNGKeyArray]:

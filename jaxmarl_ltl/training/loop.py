@@ -1,5 +1,6 @@
-"""The training loop: all members train in one compiled program, on the devices in use.
+"""The training loop: all members train with one compiled program, on the devices in use.
 
+An accelerator takes the members as one batch. A CPU calls the program of one member for each.
 The host wakes between chunks of updates, to report progress and to let the caller save it.
 """
 
@@ -17,8 +18,8 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
 from jaxmarl_ltl._core import platforms
-from jaxmarl_ltl._core.batching import as_numbers, is_key, over_members
-from jaxmarl_ltl._core.executables import FOR_ONE_USE, Executable, inlined
+from jaxmarl_ltl._core.batching import as_numbers, is_key, over_members, take
+from jaxmarl_ltl._core.executables import FOR_ONE_USE, Executable, cores_for, inlined
 from jaxmarl_ltl._core.platforms import ENVS, SEEDS, fetch, mesh_for, place, sharding, tracing_on
 from jaxmarl_ltl._core.random import Stream, stream_key
 from jaxmarl_ltl.envs.protocol import OVERFLOW
@@ -119,7 +120,10 @@ class CurvePoint:
 
 
 class Progress(NamedTuple):
-    """All that training carries, by seed. Where the chunks end has no effect on the results."""
+    """All that training carries, by seed, to be read through `fetch`.
+
+    Where the chunks end has no effect on the results.
+    """
 
     state: Any
     sums: Metrics  # since the last point of the curve
@@ -139,34 +143,41 @@ class Trainer:
 
     def __init__(self, members: Members) -> None:
         self._members, self.budget, inputs = members, members.budget, members.inputs()
-        self.mesh = mesh_for(len(jax.tree.leaves(inputs)[0]), self.budget.num_envs)
+        self._count = len(jax.tree.leaves(inputs)[0])
+        self.mesh = mesh_for(self._count, self.budget.num_envs)
+        self._cores = cores_for(self.mesh) if self._count > 1 else None
         by_seed = sharding(self.mesh, SEEDS)
         self._inputs = place(inputs, by_seed)
+        self._of_a_call = take(inputs, slice(1)) if self._cores else self._inputs
 
         with tracing_on(self.mesh):
             init = inlined(over_members(members.init))
-            typed = init.eval_shape(self._inputs)
+            typed = init.eval_shape(self._of_a_call)
 
             def update(states: Any, inputs: Any) -> tuple[Any, Metrics]:
                 return _as_numbers(over_members(members.update)(_as_keys(states, typed), inputs))
 
             self._init = jax.jit(lambda inputs: _as_numbers(init(inputs)))
             self._update = inlined(update)
-            states = self._init.eval_shape(self._inputs)
-            self.shapes = Progress(*self._update.eval_shape(states, self._inputs))
+            states = self._init.eval_shape(self._of_a_call)
+            shapes = Progress(*self._update.eval_shape(states, self._of_a_call))
             whole: Any = sharding(self.mesh)
             self._layout = Progress(state_shardings(self.mesh, states), whole)
             layout: dict[str, Any] = {
                 "in_shardings": (self._layout, by_seed, None),
                 "out_shardings": (self._layout, whole),
             }
-            advance = jax.jit(self._advance).trace(self.shapes, self._inputs, 0)
+            advance = jax.jit(self._advance).trace(shapes, self._of_a_call, 0)
             self._chunk = Executable(advance, donate_argnums=0, **layout if self.mesh else {})
+        self.shapes: Progress = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((self._count, *x.shape[1:]), x.dtype), shapes
+        )
 
     @property
     def peak_bytes(self) -> int | None:
         """The most memory that the program needs on each device, if the compiler says."""
-        return memory.peak_bytes(self._chunk.compiled)
+        calls = self._count if self._cores else 1
+        return memory.peak_bytes(self._chunk.compiled, calls, at_once=self._cores or 1)
 
     @cached_property
     def starter(self) -> Executable:
@@ -178,10 +189,12 @@ class Trainer:
                 "out_shardings": self._layout.state,
             }
         with tracing_on(self.mesh):
-            return Executable(self._init.trace(self._inputs), **how)
+            return Executable(self._init.trace(self._of_a_call), **how)
 
     def start(self) -> Progress:
-        return jax.block_until_ready(Progress(self.starter(self._inputs), self._no_sums()))
+        return jax.block_until_ready(
+            Progress(self._call(self.starter, (self._inputs,)), self._no_sums())
+        )
 
     def placed(self, progress: Progress) -> Progress:
         """Put host arrays on this trainer's devices, whichever devices they were saved from."""
@@ -189,7 +202,7 @@ class Trainer:
 
     def advance(self, progress: Progress, updates: int) -> tuple[Progress, Array]:
         """The progress after that many updates, and whether each seed is still finite."""
-        return self._chunk(progress, self._inputs, updates)
+        return self._call(self._chunk, (progress, self._inputs), updates)
 
     def run(
         self, progress: Progress, pause_every: int | None = None, summed_since: int | None = None
@@ -222,6 +235,11 @@ class Trainer:
                 progress, last_point = Progress(progress.state, self._no_sums()), done
             yield progress, env_steps, point
 
+    def _call(self, program: Executable, by_member: tuple[Any, ...], *shared: Any) -> Any:
+        if self._cores:
+            return program.row_by_row(by_member, *shared)
+        return program(*by_member, *shared)
+
     def _advance(self, progress: Progress, inputs: Any, updates: Array) -> tuple[Progress, Array]:
         """The number of updates is an argument, so that no length of chunk needs a new program."""
 
@@ -237,7 +255,7 @@ class Trainer:
 
     def _no_sums(self) -> Metrics:
         zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.shapes.sums)
-        return place(zeros, self._layout.sums)
+        return place(zeros, self._layout.sums) if self.mesh else zeros
 
     def _next_pause(self, done: int, every: int | None) -> int:
         if every is None:

@@ -36,12 +36,13 @@ def room_for(learner: Learner, seeds: int) -> int | None:
     return limit and max(1, limit // (_HEADROOM * least_bytes(learner, seeds)))
 
 
-def peak_bytes(program: jax.stages.Compiled) -> int | None:
-    """What a compiled program holds while it runs, if the compiler says."""
+def peak_bytes(program: jax.stages.Compiled, calls: int = 1, at_once: int = 1) -> int | None:
+    """What that many calls of a program hold while some of them run, if the compiler says."""
     if (usage := program.memory_analysis()) is None:
         return None
     results = usage.output_size_in_bytes - usage.alias_size_in_bytes
-    return usage.argument_size_in_bytes + usage.temp_size_in_bytes + results
+    held = calls * (usage.argument_size_in_bytes + results)
+    return held + min(calls, at_once) * usage.temp_size_in_bytes
 
 
 def fits(needed: int | None) -> bool:

@@ -28,7 +28,7 @@ def test_seeds_repeat_exactly_and_do_not_affect_each_other():
 
     assert not differs(take(together, 0), take(together, 2))
     assert differs(take(together, 0), take(together, 1))
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a[1], b[0], atol=1e-4), together, alone)
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[1], b[0]), together, alone)
 
 
 @pytest.mark.long

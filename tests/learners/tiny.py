@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 import jaxmarl_ltl as jl
 from jaxmarl_ltl._core.batching import take
+from jaxmarl_ltl._core.platforms import fetch
 from jaxmarl_ltl.envs.stag_hunt import StagHunt
 from jaxmarl_ltl.training.loop import Seeds, Trainer
 
@@ -70,10 +71,9 @@ def trained(learner, trainable=None, key=KEY):
 def train_seeds(learner, seeds):
     """The last state, and the curve."""
     trainer, curve = Trainer(Seeds(learner, seeds)), []
-    for progress, _, point in trainer.run(trainer.start()):
+    for progress, _, point in trainer.run(trainer.start()):  # noqa: B007
         curve += [point] if point else []
-        state = progress.state
-    return state, curve
+    return fetch(progress.state), curve
 
 
 def late_return(metrics):
