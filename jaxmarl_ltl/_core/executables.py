@@ -20,10 +20,11 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from jaxmarl_ltl._core import platforms
+from jaxmarl_ltl._core.machine import usable_cores
 
 T = TypeVar("T")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = usable_cores()
 
 FOR_ONE_USE: dict[str, Any] = {"xla_backend_optimization_level": 0}
 """The compiler's options that leave out the optimisations which take longer than one call."""

@@ -1,13 +1,12 @@
 """Refusing a training that cannot fit, before anything is allocated."""
 
 import contextlib
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 
+from jaxmarl_ltl._core.machine import host_bytes
 from jaxmarl_ltl._core.platforms import devices, tracing_on
 from jaxmarl_ltl.errors import UserError
 from jaxmarl_ltl.learners.learner import Learner
@@ -16,7 +15,6 @@ _HEADROOM = 16  # networks widen stored bytes to floats, and keep their activati
 _ADVICE = (
     "Use fewer seeds at once, or lower num_envs, rollout_steps, replay_steps or batch_windows."
 )
-_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def least_bytes(learner: Learner, seeds: int) -> int:
@@ -74,34 +72,8 @@ def is_exhaustion(error: jax.errors.JaxRuntimeError) -> bool:
 
 
 def device_bytes() -> int | None:
-    """An accelerator's memory, or for a CPU the least that the machine, the job and `ulimit`
-    allow. None if that is unknown."""
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return limit
-    limits = []
-    with contextlib.suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with contextlib.suppress(ImportError):  # Windows has no such limits
-        import resource
-
-        own = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-        limits += [limit for limit in own if limit != resource.RLIM_INFINITY]
-    for path in _limit_files():
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(path.read_text()))
-    return min(limits, default=None)
-
-
-def _limit_files() -> Iterator[Path]:
-    """The files with the memory limits of this process's cgroups (v1 or v2) and their parents."""
-    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
-        _, controllers, name = line.split(":", 2)
-        group = Path(name.lstrip("/"))
-        for folder in (group, *group.parents):
-            if not controllers:
-                yield _GROUPS / folder / "memory.max"
-            elif "memory" in controllers.split(","):
-                yield _GROUPS / "memory" / folder / "memory.limit_in_bytes"
+    """An accelerator's memory, or for a CPU the host's. None if that is unknown."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_bytes()
 
 
 def _size(tree: Any) -> int:

@@ -10,7 +10,7 @@ import jax
 import pytest
 
 import jaxmarl_ltl as jl
-from jaxmarl_ltl._core import storage
+from jaxmarl_ltl._core import machine, storage
 from jaxmarl_ltl.envs.registry import ENVIRONMENTS
 from jaxmarl_ltl.runs import saving
 from jaxmarl_ltl.runs.saving import deferred_signals
@@ -84,10 +84,32 @@ def test_the_least_limit_of_the_nested_groups_counts(line, limits, tmp_path, mon
         name = "memory.max" if line.startswith("0") else "memory.limit_in_bytes"
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         (tmp_path / folder / name).write_text(f"{limit}\n")
-    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(machine, "_GROUPS", tmp_path)
 
     assert memory.device_bytes() == 4096
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "cores"),
+    [
+        ("0::/", {}, 8),
+        ("0::/", {"cpu.max": "max 100000"}, 8),
+        ("0::/", {"cpu.max": "1600000 100000"}, 8),
+        ("0::/pod/box", {"pod/box/cpu.max": "max 100000", "pod/cpu.max": "250000 100000"}, 3),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 8),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": 500, "cpu/cpu.cfs_period_us": 1000}, 1),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(line, files, cores, tmp_path, monkeypatch):
+    for name, text in (files | {"own": f"2:cpuset:/other\n{line}"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(machine, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(machine, "_GROUPS", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
+
+    assert machine.usable_cores() == cores
 
 
 @pytest.mark.parametrize("limit", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
