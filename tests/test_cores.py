@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import attrgetter
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +42,10 @@ def test_calls_overlap_and_their_results_keep_their_order(cores, monkeypatch):
     meeting, call = threading.Barrier(3, timeout=60), Executable.__call__
     monkeypatch.setattr(Executable, "__call__", once_all_have_come)
 
-    assert program_of(jnp.square, 0).side_by_side([(3,), (1,), (2,)]) == [9, 1, 4]
+    row = np.arange(128, dtype=np.float32)
+    largest = program_of(lambda x: jax.lax.top_k(x, 2)[0][0], row)
+
+    assert largest.side_by_side([(3 * row,), (row,), (2 * row,)]) == [381, 127, 254]
 
 
 def test_a_users_callback_is_never_entered_twice_at_once(cores):
@@ -58,14 +62,15 @@ def test_a_users_callback_is_never_entered_twice_at_once(cores):
     assert program.side_by_side([(zero + i,) for i in range(4)]) == [1, 2, 3, 4]
 
 
-def test_a_program_that_calls_lapack_runs_in_turn(cores, monkeypatch):
+@pytest.mark.parametrize("name", ["linalg.inv", "linalg.cholesky", "fft.fft2"])
+def test_programs_that_could_deadlock_take_turns(cores, monkeypatch, name):
     cores(2)
     monkeypatch.setattr(executables, "_CALLERS", None)
-    matrix = np.diag(np.float32([2, 4]))
+    matrices, named = np.float32([[[2, 1], [1, 4]], [[5, 2], [2, 3]]]), attrgetter(name)
 
-    first, second = program_of(jnp.linalg.inv, matrix).side_by_side([(matrix,), (2 * matrix,)])
+    found = program_of(named(jnp), matrices[0]).side_by_side([(x,) for x in matrices])
 
-    assert (first.diagonal().tolist(), second.diagonal().tolist()) == ([0.5, 0.25], [0.25, 0.125])
+    np.testing.assert_allclose(found, named(np)(matrices), rtol=1e-5)
 
 
 def test_calls_keep_the_callers_precision(cores):

@@ -9,6 +9,7 @@ that falls into independent parts is one call for each part, and the calls run s
 
 import functools
 import os
+import re
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -42,6 +43,7 @@ _EXECUTABLES = weakref.WeakKeyDictionary[Any, "Executable"]()  # by their traces
 # One compilation keeps two cores busy, and a second would delay the program that is needed first.
 _COMPILERS = ThreadPoolExecutor(2 if CORES > 2 else 1, thread_name_prefix="compiler")
 _CALLERS = ThreadPoolExecutor(CORES, thread_name_prefix="caller")
+_CALL_OUT = re.compile(r' fft\(|custom_call_target="(?!TopK")')  # TopK is harmless
 
 
 def compiled_for_one_use(function: Callable[..., T], **how: Any) -> Any:
@@ -145,6 +147,6 @@ class Executable:
 
     @functools.cached_property
     def _calls_out(self) -> bool:
-        """A user's callback need not be safe in threads, and batched calls of LAPACK wait for
-        XLA's threads, so that several at once can deadlock."""
-        return " custom-call(" in (self.compiled.as_text() or "")
+        """A user's callback need not be safe in threads, and LAPACK's routines and Fourier
+        transforms wait for XLA's threads, so that several at once can deadlock."""
+        return bool(_CALL_OUT.search(self.compiled.as_text() or ""))
