@@ -1,6 +1,8 @@
 """On a CPU, seeds and stretches of episodes run side by side, and that changes no result."""
 
 import dataclasses
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -24,9 +26,11 @@ from tests.learners.tiny import train_seeds
 
 @pytest.fixture
 def cores(monkeypatch):
-    with ThreadPoolExecutor(5) as pool:
-        monkeypatch.setattr(executables, "_CALLERS", pool)
-        yield partial(monkeypatch.setattr, executables, "CORES")
+    def pretend(count):
+        monkeypatch.setattr(executables, "CORES", count)
+        monkeypatch.setattr(executables, "_CALLERS", [ThreadPoolExecutor(1) for _ in range(count)])
+
+    return pretend
 
 
 def program_of(function, *arguments, **how):
@@ -46,6 +50,36 @@ def test_calls_overlap_and_their_results_keep_their_order(cores, monkeypatch):
     largest = program_of(lambda x: jax.lax.top_k(x, 2)[0][0], row)
 
     assert largest.side_by_side([(3 * row,), (row,), (2 * row,)]) == [381, 127, 254]
+
+
+def test_an_error_in_one_call_reaches_the_caller(cores):
+    cores(2)
+    with pytest.raises(TypeError, match="Argument types differ"):
+        program_of(jnp.square, 0).side_by_side([(1,), (np.zeros(3),), (2,)])
+
+
+INTERRUPTED = """
+import atexit, gc, os, signal, threading
+import jax
+from jaxmarl_ltl._core import executables
+
+atexit.register(gc.freeze)  # as in a command. Otherwise JAX itself waits at the exit.
+endless = jax.jit(lambda x: jax.lax.while_loop(lambda y: (y == y).all(), lambda y: y @ x, x))
+eye = jax.numpy.eye(64)
+program = executables.Executable(endless.trace(eye))
+program.compiled
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+try:
+    program.side_by_side([(eye,)] * 2)
+except KeyboardInterrupt:
+    raise SystemExit(130)
+"""
+
+
+@pytest.mark.long
+def test_an_interrupted_command_exits_while_its_calls_still_run():
+    assert subprocess.run([sys.executable, "-c", INTERRUPTED], timeout=120).returncode == 130
 
 
 def test_a_users_callback_is_never_entered_twice_at_once(cores):

@@ -8,6 +8,7 @@ that falls into independent parts is one call for each part, and the calls run s
 """
 
 import functools
+import itertools
 import os
 import re
 import weakref
@@ -42,7 +43,8 @@ _TABLES = weakref.WeakValueDictionary[int, Array]()  # by their ids
 _EXECUTABLES = weakref.WeakKeyDictionary[Any, "Executable"]()  # by their traces
 # One compilation keeps two cores busy, and a second would delay the program that is needed first.
 _COMPILERS = ThreadPoolExecutor(2 if CORES > 2 else 1, thread_name_prefix="compiler")
-_CALLERS = ThreadPoolExecutor(CORES, thread_name_prefix="caller")
+# JAX runs one thread's calls in turn. These only begin them, so that Ctrl-C need not wait for any.
+_CALLERS = [ThreadPoolExecutor(1, thread_name_prefix="caller") for _ in range(CORES)]
 _CALL_OUT = re.compile(r' fft\(|custom_call_target="(?!TopK")')  # TopK is harmless
 
 
@@ -129,14 +131,16 @@ class Executable:
 
     def side_by_side(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         """The result for each tuple of arguments, with a call on each of a CPU's cores."""
+        if min(len(calls), CORES) == 1 or self._calls_out:
+            return [jax.block_until_ready(self(*arguments)) for arguments in calls]
         has_x64 = jax.config.values["jax_enable_x64"]  # which each thread sets for itself
 
-        def finished(arguments: tuple[Any, ...]) -> Any:
+        def begin(arguments: tuple[Any, ...]) -> Any:
             with jax.enable_x64(has_x64):
-                return jax.block_until_ready(self(*arguments))
+                return self(*arguments)
 
-        in_turn = min(len(calls), CORES) == 1 or self._calls_out
-        return list((map if in_turn else _CALLERS.map)(finished, calls))
+        begun = [x.submit(begin, own) for x, own in zip(itertools.cycle(_CALLERS), calls)]
+        return jax.block_until_ready([call.result() for call in begun])
 
     def row_by_row(self, stacked: tuple[Any, ...], *shared: Any) -> Any:
         """Call a program for arrays of one row with each row of these, and give `Rows` back."""
