@@ -19,7 +19,7 @@ from jaxtyping import Array, PyTree
 
 from jaxmarl_ltl._core import platforms
 from jaxmarl_ltl._core.batching import as_numbers, is_key, over_members, take
-from jaxmarl_ltl._core.executables import FOR_ONE_USE, Executable, cores_for, inlined
+from jaxmarl_ltl._core.executables import FOR_ONE_USE, Executable, Rows, cores_for, inlined
 from jaxmarl_ltl._core.platforms import ENVS, SEEDS, fetch, mesh_for, place, sharding, tracing_on
 from jaxmarl_ltl._core.random import Stream, stream_key
 from jaxmarl_ltl.envs.protocol import OVERFLOW
@@ -147,7 +147,7 @@ class Trainer:
         self.mesh = mesh_for(self._count, self.budget.num_envs)
         self._cores = cores_for(self.mesh) if self._count > 1 else None
         by_seed = sharding(self.mesh, SEEDS)
-        self._inputs = place(inputs, by_seed)
+        self._inputs = jax.tree.map(Rows.of, inputs) if self._cores else place(inputs, by_seed)
         self._of_a_call = take(inputs, slice(1)) if self._cores else self._inputs
 
         with tracing_on(self.mesh):
