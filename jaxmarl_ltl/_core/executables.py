@@ -36,7 +36,8 @@ if jax.__version_info__ < (0, 11):  # later ones have lost the simpler code gene
 # On a CPU, the higher levels take a quarter longer to compile, and their code is no faster.
 _CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 13):  # XLA refuses an option that it no longer knows
-    # Its default of 32 parts only adds work where there are fewer cores.
+    # Its default of 32 parts only adds work where there are fewer cores. This is part of the
+    # cache's key, so it counts the whole machine's, and jobs of any size share their programs.
     _CPU_OPTIONS["xla_cpu_parallel_codegen_split_count"] = min(os.cpu_count() or 1, 32)
 
 _TABLES = weakref.WeakValueDictionary[int, Array]()  # by their ids

@@ -173,7 +173,7 @@ def _fitting(group: Sequence[RunPlan], observer: Observer) -> tuple[Sequence[Run
 
 
 def _prepare_the_rest(plan: RunPlan, trainer: Trainer) -> None:
-    """The first states and the evaluation compile beside the training, on another core."""
+    """Trace the first states and the evaluation while the training compiles, and queue them."""
     starter = None if plan.steps_saved else trainer.starter
     blank = jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), trainer.shapes.state.params)
     policies = (plan.learner.policy(blank, agent) for agent in range(plan.game.num_agents))
