@@ -1,4 +1,4 @@
-"""On a CPU, seeds and stretches of episodes run side by side, and that changes no result."""
+"""On a CPU, seeds and shares of the episodes run side by side, and that changes no result."""
 
 import dataclasses
 import subprocess
@@ -126,7 +126,7 @@ def test_rows_can_be_donated_again_and_again_and_leave_their_source_alone(cores)
 
 @pytest.mark.parametrize("episodes", [15, 16, 203, 1000])
 def test_every_episode_is_recorded_alike_on_any_number_of_cores(cores, monkeypatch, episodes):
-    """Only the first 100 episodes are played whole, so that boundary falls inside a stretch."""
+    """Only the first 100 episodes are played whole, which not every number of cores divides."""
 
     def records(count):
         cores(count)
@@ -139,11 +139,11 @@ def test_every_episode_is_recorded_alike_on_any_number_of_cores(cores, monkeypat
     alone = records(1)
 
     assert sum(len(part.returns) for part in alone) == min(episodes, 100)
-    for count in 2, 5:
+    for count in 2, 3, 5:
         jax.tree.map(np.testing.assert_array_equal, records(count), alone)
 
 
-def test_a_mistake_in_any_stretch_is_reported(cores, monkeypatch):
+def test_a_mistake_on_any_core_is_reported(cores, monkeypatch):
     def seldom_wrong(params, carry, obs, mask, key):
         return jnp.where(jax.random.uniform(key) < 0.002, 7, 0), carry
 

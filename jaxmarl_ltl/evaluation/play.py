@@ -1,7 +1,6 @@
 """Playing frozen policies on fresh episodes, and summing what happened into a `Result`."""
 
 import functools
-import itertools
 import math
 import warnings
 from collections import Counter
@@ -235,29 +234,42 @@ def checked_match(game: Game, profile: Profile, key: PRNGKeyArray) -> tuple[Matc
 
 
 class _Prepared(NamedTuple):
-    """`play_some` with its first arguments. On a CPU, each core takes a stretch of the episodes."""
+    """`play_some` with its first arguments, for each device of a mesh or else each core of a CPU.
+
+    Episodes are dealt to them in turn, so that each gets its part of the long ones that come first.
+    """
 
     program: Executable
     given: tuple[Match, PRNGKeyArray]
-    cores: int
+    mesh: Mesh | None
 
     def __call__(self, first: int, count: int, whole: int) -> tuple[Records, np.ndarray]:
         """Records without padding, and any `mistakes`."""
-        parts = max(min(self.cores, count // _LANES), 1)  # so that no lane is idle from the start
-        stretches = [*itertools.pairwise(count * i // parts for i in range(parts + 1))]
-        calls = [(*self.given, first + a, b - a, whole - a) for a, b in stretches]
-        padded, wrong = zip(*fetch(self.program.side_by_side(calls)), strict=True)
-        records = (take(own, slice(b - a)) for own, (a, b) in zip(padded, stretches, strict=True))
-        return jax.tree.map(lambda *x: np.concatenate(x), *records), np.any(wrong, axis=0)
+        filled = max(count // _LANES, 1)  # cores, so that no lane is idle from the start
+        parts = self.mesh.size if self.mesh else min(cores_for(None) or 1, filled)
+        shares = [
+            (first + i, len(range(i, count, parts)), len(range(i, whole, parts)), parts)
+            for i in range(parts)
+        ]
+        if self.mesh:
+            padded, wrong = fetch(self.program(*self.given, np.array(shares, np.int32)))
+        else:
+            each = fetch(self.program.side_by_side([(*self.given, *own) for own in shares]))
+            padded, wrong = jax.tree.map(lambda *x: np.stack(x), *each)
+        row, part = np.divmod(np.arange(count), parts)
+        return take(padded, (part, row)), wrong.any(axis=0)
 
 
 def prepare_play(game: Game, profile: Profile, key: PRNGKeyArray) -> _Prepared:
     """Begin to compile `play_some` for the devices in use, and give it its first arguments."""
     given = checked_match(game, profile, key)
     mesh, lanes = mesh_for(seeds=1, envs=len(devices())), lanes_on(devices()[0].platform)
-    trace = functools.partial(_play_on.trace, mesh) if mesh else play_some.trace
     with tracing_on(None):  # each device has a program of its own
-        return _Prepared(Executable.of(trace(lanes, *given, 0, 0, 0)), given, cores_for(mesh) or 1)
+        if mesh:
+            traced = _play_on.trace(mesh, lanes, *given, np.zeros((mesh.size, 4), np.int32))
+        else:
+            traced = play_some.trace(lanes, *given, 0, 0, 0, 1)
+        return _Prepared(Executable.of(traced), given, mesh)
 
 
 def episode_keys(key: PRNGKeyArray, episode: ArrayLike) -> tuple[PRNGKeyArray, PRNGKeyArray]:
@@ -302,29 +314,17 @@ def lanes_on(platform: str) -> int:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _play_on(
-    mesh: Mesh,
-    width: int,
-    match: Match,
-    key: PRNGKeyArray,
-    first: Array,
-    count: Array,
-    whole: Array,
+    mesh: Mesh, width: int, match: Match, key: PRNGKeyArray, shares: Int[Array, "devices 4"]
 ) -> tuple[Records, Array]:
-    """`play_some`, with each device taking a stretch of the episodes at its own pace."""
-    share, rows = -(-count // mesh.size), width * _EPISODES_PER_LANE
+    """`play_some` on each device, at its own pace, with its row of `shares` as the numbers."""
 
-    def own(match: Match, key: PRNGKeyArray, *numbers: Array) -> tuple[Records, Array]:
-        first, count, whole, share = numbers
-        skipped = jax.lax.axis_index(ENVS) * share
-        stretch = first + skipped, jnp.minimum(share, count - skipped), whole - skipped
-        result = play_some(width, match, key, *stretch)
+    def own(match: Match, key: PRNGKeyArray, shares: Array) -> tuple[Records, Array]:
+        result = play_some(width, match, key, *shares[jax.lax.axis_index(ENVS)])
         return jax.lax.all_gather(result, ENVS)
 
     unsplit = PartitionSpec()
     each = jax.shard_map(own, mesh=mesh, in_specs=unsplit, out_specs=unsplit, check_vma=False)
-    records, wrong = each(match, key, first, count, whole, share)
-    device, row = jnp.divmod(jnp.arange(mesh.size * rows), share)
-    return jax.tree.map(lambda x: x[device, row], records), wrong.any(axis=0)
+    return each(match, key, shares)
 
 
 class _Lane(NamedTuple):
@@ -340,9 +340,15 @@ class _Lane(NamedTuple):
 
 @functools.partial(inlined, static_argnums=0)
 def play_some(
-    width: int, match: Match, key: PRNGKeyArray, first: Array, count: Array, whole: ArrayLike = 0
+    width: int,
+    match: Match,
+    key: PRNGKeyArray,
+    first: Array,
+    count: Array,
+    whole: ArrayLike = 0,
+    stride: ArrayLike = 1,
 ) -> tuple[Records, Array]:
-    """Episodes `first` to `first + count`, padded, and any `mistakes`.
+    """`count` episodes, `stride` apart from number `first` on, padded, and any `mistakes`.
 
     Whichever of the `width` lanes is free begins the next episode, and every one is played out:
     keeping whichever finish first would favour short ones. All but the first `whole` episodes stop
@@ -352,13 +358,15 @@ def play_some(
     size = width * _EPISODES_PER_LANE
 
     @inlined
-    def start(episode: Array, key: PRNGKeyArray, first: Array, match: Match) -> _Lane:
-        reset_key, play_key = episode_keys(key, first + episode)
+    def start(
+        episode: Array, key: PRNGKeyArray, first: Array, stride: Array, match: Match
+    ) -> _Lane:
+        reset_key, play_key = episode_keys(key, first + stride * episode)
         state, memories = match.start(reset_key)
         counts = jnp.zeros(agents), jnp.zeros(2), start_progress(game, state)
         return _Lane(episode, jnp.bool_(False), play_key, state, memories, *counts)
 
-    fresh = key, first, match.without_parameters()
+    fresh = key, first, stride, match.without_parameters()
 
     def record(lane: _Lane) -> Records:
         overrides = overrides_in(game, lane.state)
